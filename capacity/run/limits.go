@@ -1,0 +1,104 @@
+package run
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+)
+
+// Unlimited lifts a limit. It fits every numeric field of [Limits].
+const Unlimited = -1
+
+// Limits are the budgets of one run. A field left zero takes its default.
+type Limits struct {
+	// WallTime bounds the whole run. The default is an hour.
+	WallTime time.Duration
+	// StepTime bounds each [Run.Step]. By default only WallTime does.
+	StepTime time.Duration
+	// Counters names what [Run.Count] may count, and how many of each the
+	// run may have. An entry of 0 allows none.
+	Counters map[string]int64
+	// Output bounds the bytes written through [Run.Output] and by commands.
+	// The default is 64 MiB.
+	Output int64
+	// Grace is how long [Do] waits for the handler to return once the run has
+	// been ended for it. The default is a second.
+	Grace time.Duration
+
+	// The rest concern the commands started by [Run.Exec] and all their
+	// descendants, taken together. They need Linux. By default commands may
+	// use what the machine allows.
+
+	// Memory bounds resident memory, in bytes.
+	Memory int64
+	// CPUTime bounds user and system time.
+	CPUTime time.Duration
+	// Processes bounds the processes alive at once.
+	Processes int
+	// Threads bounds the threads alive at once; a process has at least one.
+	// It is the count that a cgroup can enforce before the fork.
+	Threads int
+	// Cgroup is a cgroup v2 directory delegated to this program. Each command
+	// then runs in a new cgroup beneath it, where the kernel keeps track of
+	// the tree and enforces Memory and Threads. By default the tree is
+	// followed and sampled through /proc, which needs no privileges.
+	Cgroup string
+}
+
+// Validate reports whether the limits make sense and this system can enforce
+// them. [Do] calls it; call it at startup too, to fail before work is accepted.
+func (l Limits) Validate() error {
+	type setting struct {
+		name  string
+		value int64
+	}
+	settings := []setting{
+		{"WallTime", int64(l.WallTime)}, {"StepTime", int64(l.StepTime)}, {"Output", l.Output},
+		{"Grace", int64(l.Grace)}, {"Memory", l.Memory}, {"CPUTime", int64(l.CPUTime)},
+		{"Processes", int64(l.Processes)}, {"Threads", int64(l.Threads)},
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.Counters)) {
+		settings = append(settings, setting{fmt.Sprintf("Counters[%q]", name), l.Counters[name]})
+	}
+	for _, s := range settings {
+		if s.value < Unlimited {
+			return fmt.Errorf("run: Limits.%s: %d: want a positive value or run.Unlimited", s.name, s.value)
+		}
+	}
+	return checkTreeLimits(l)
+}
+
+func (l Limits) withDefaults() Limits {
+	l.WallTime = cmp.Or(l.WallTime, time.Hour)
+	l.Output = cmp.Or(l.Output, 64<<20)
+	l.Grace = cmp.Or(l.Grace, time.Second)
+	l.Counters = maps.Clone(l.Counters)
+	return l
+}
+
+// Usage is what a run used, however it ended.
+type Usage struct {
+	WallTime time.Duration
+	Steps    int
+	Counters map[string]int64 // what was granted, so never above the limit
+	Output   int64            // bytes let through
+
+	// What the run's commands used, on Linux. The last three are the highest
+	// values sampled.
+	CPUTime   time.Duration
+	Memory    int64
+	Processes int
+	Threads   int
+
+	// Abandoned reports that the handler had not returned when Grace ran out.
+	// Its goroutine may still be running.
+	Abandoned bool
+}
+
+// sum adds two amounts that are not negative, and saturates instead of wrapping.
+func sum(a, b int64) int64 {
+	return a + min(b, math.MaxInt64-a)
+}
