@@ -1,0 +1,43 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"runtime"
+	"sync"
+	"weak"
+)
+
+// writers maps a weak pointer to a *sql.DB to its turn to write. SQLite has no
+// waiting line for its lock, so stores that share a handle form one here
+// rather than poll against each other.
+var writers sync.Map
+
+func writerOf(db *sql.DB) chan struct{} {
+	key := weak.Make(db)
+	turn, loaded := writers.LoadOrStore(key, make(chan struct{}, 1))
+	if !loaded {
+		runtime.AddCleanup(db, func(key weak.Pointer[sql.DB]) { writers.Delete(key) }, key)
+	}
+	return turn.(chan struct{})
+}
+
+// prepareSQLite refuses a database that the pool would split into several, and
+// gives a new file a write-ahead log, so that readers and the writer do not
+// block each other. A file that is already in use keeps its owner's choice.
+func prepareSQLite(ctx context.Context, db *sql.DB) error {
+	var file string
+	var objects int
+	err := db.QueryRowContext(ctx, `SELECT file, (SELECT count(*) FROM sqlite_master)
+		FROM pragma_database_list WHERE name = 'main'`).Scan(&file, &objects)
+	switch {
+	case err != nil:
+		return err
+	case file == "" && db.Stats().MaxOpenConnections != 1:
+		return errors.New("each connection to an in-memory SQLite database may see a different one: use a file, or call db.SetMaxOpenConns(1)")
+	case objects == 0:
+		_, err = db.ExecContext(ctx, `PRAGMA journal_mode = WAL`)
+	}
+	return err
+}
