@@ -112,13 +112,14 @@ func explain(s string) error {
 
 func isSeparator(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }
 
-// trim removes white space and the invisible characters that come with pasted
+// isBlank covers white space and the invisible characters that come with pasted
 // text, joined files (a byte order mark) and DOS editors (Ctrl-Z).
-func trim(s string) string {
-	return strings.TrimFunc(s, func(r rune) bool {
-		return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' || r == '\x1a'
-	})
+func isBlank(r rune) bool {
+	return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' || r == '\x1a'
 }
+
+func trim(s string) string     { return strings.TrimFunc(s, isBlank) }
+func trimLeft(s string) string { return strings.TrimLeftFunc(s, isBlank) }
 
 // quote makes a value of any length fit for an error message.
 func quote(s string) string {

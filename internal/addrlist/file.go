@@ -19,26 +19,25 @@ func (b *builder) addFile(name string, data []byte) (errs []error) {
 		return []error{fmt.Errorf("%s: %w", name, err)}
 	}
 	before := b.added
-	for rest := text; rest != ""; {
+	for rest := trimLeft(text); rest != ""; rest = trimLeft(rest) {
 		start := len(text) - len(rest)
 		failAt := func(offset int, err error) {
 			errs = append(errs, fmt.Errorf("%s:%d: %w", name, 1+strings.Count(text[:start+offset], "\n"), err))
 		}
-		raw, after, _ := strings.Cut(rest, "\n")
-		line := trim(raw)
 		switch {
-		case strings.HasPrefix(line, "<"):
+		case rest[0] == '<':
 			failAt(0, errors.New("this is HTML or XML, not a list; check the download's address and status"))
 			return errs
-		case startsJSON(line):
-			indent := strings.IndexAny(raw, "{[")
-			n, err := b.addJSON(rest[indent:])
+		case startsJSON(rest):
+			n, err := b.addJSON(rest)
 			if err != nil {
-				failAt(indent+n, err)
+				failAt(n, err)
 				return errs // there is no telling where the next value starts
 			}
-			after = rest[indent+n:]
+			rest = rest[n:]
 		default:
+			var line string
+			line, rest, _ = strings.Cut(rest, "\n")
 			if err := b.addLine(line); err != nil {
 				failAt(0, err)
 			}
@@ -46,7 +45,6 @@ func (b *builder) addFile(name string, data []byte) (errs []error) {
 		if len(errs) == maxFileErrors || len(errs) > 0 && b.full() {
 			return errs
 		}
-		rest = after
 	}
 	if errs == nil && b.added == before {
 		return []error{fmt.Errorf("%s: no entries, as after a failed download; to have none, stop listing the file", name)}

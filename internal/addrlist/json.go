@@ -30,12 +30,12 @@ const maxJSONDepth = 16
 
 // startsJSON tells JSON from text, such as "[2001:db8::1]:443", that only looks
 // like it.
-func startsJSON(line string) bool {
-	if inner, ok := strings.CutPrefix(line, "["); ok {
-		inner = trim(inner)
+func startsJSON(text string) bool {
+	if inner, ok := strings.CutPrefix(text, "["); ok {
+		inner = trimLeft(inner)
 		return inner == "" || strings.ContainsAny(inner[:1], `"{]`)
 	}
-	return strings.HasPrefix(line, "{")
+	return strings.HasPrefix(text, "{")
 }
 
 // addJSON adds the entries of the JSON value that text starts with. It returns

@@ -1,0 +1,157 @@
+package addrlist
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"unicode/utf16"
+)
+
+// read returns the sorted prefixes of a file named "f".
+func read(content string, limit int) (string, []error) {
+	b := builder{set: new(Set), limit: limit}
+	errs := b.addFile("f", []byte(content))
+	var prefixes []string
+	for p := range b.set.table.AllSorted() {
+		prefixes = append(prefixes, p.String())
+	}
+	return strings.Join(prefixes, " "), errs
+}
+
+// Each of the formats spells these prefixes.
+const listed = "192.0.2.0/24 198.51.100.7/32 2001:db8::/32"
+
+var formats = map[string]string{
+	"Cloudflare":    "192.0.2.0/24\n198.51.100.7/32\n2001:db8::/32",
+	"FireHOL":       "#\n# level1, für alle <list@example.com>\n#\n192.0.2.0/24\n198.51.100.7\n2001:db8::/32\n",
+	"Spamhaus text": "; Expires: Fri, 25 Dec\n; 203.0.113.0/24\n192.0.2.0/24 ; SBL1\n198.51.100.7/32 ; SBL2\n2001:db8::/32;SBL3\n",
+	"by hand":       "\n  192.0.2.0 - 192.0.2.255\t\n\n198.51.100.7\u00a0# note; 203.0.113.7\n\u200b2001:DB8::/32#x\n198.51.100.7\n\x1a",
+	"spreadsheet":   "\"192.0.2.0/24\",,\n198.51.100.7,,\n,,\n2001:db8::/32;;\n",
+	"Spamhaus JSON": `{"cidr":"192.0.2.0/24","sblid":"SBL1","rir":"arin"}
+{"cidr":"198.51.100.7\/32","sblid":"SBL2","rir":"arin"}
+{"cidr":"2001:db8::/32","sblid":"SBL3","rir":"arin"}
+{"type":"metadata","timestamp":1,"records":3}`,
+	"AWS": `{
+  "syncToken": "1", "createDate": "2026-01-01-00-00-00",
+  "prefixes": [
+    {"ip_prefix": "192.0.2.0/24", "region": "eu-north-1", "service": "AMAZON"},
+    {"ip_prefix": "192.0.2.0/24", "region": "eu-north-1", "service": "EC2"},
+    {"ip_prefix": "198.51.100.7/32", "region": "GLOBAL", "service": "S3"}
+  ],
+  "ipv6_prefixes": [{"ipv6_prefix": "2001:db8::/32", "region": "GLOBAL"}]
+}`,
+	"Google":         `{"prefixes":[{"ipv4Prefix":"192.0.2.0/24"},{"ipv4Prefix":"198.51.100.7/32"},{"ipv6Prefix":"2001:db8::/32"}]}`,
+	"Cloudflare API": `{"result":{"ipv4_cidrs":["192.0.2.0/24","198.51.100.7/32"],"ipv6_cidrs":["2001:db8::/32"]},"success":true,"errors":[]}`,
+	"JSON array":     "[\n \"192.0.2.0/24\",\n \"198.51.100.7\", \"2001:db8::/32\"\n]\n",
+	"joined":         "# mine\n192.0.2.0/24\n\ufeff{\"cidr\":\"198.51.100.7/32\"}{\"type\":\"metadata\"}\n\ufeff2001:db8::/32\n",
+}
+
+func inUTF16(s string, order binary.AppendByteOrder) string {
+	var out []byte
+	for _, unit := range utf16.Encode([]rune(s)) {
+		out = order.AppendUint16(out, unit)
+	}
+	return string(out)
+}
+
+func TestEveryFormatInEveryEncoding(t *testing.T) {
+	for format, text := range formats {
+		crlf := strings.ReplaceAll(text, "\n", "\r\n")
+		for encoding, content := range map[string]string{
+			"UTF-8":            text,
+			"BOM and CRLF":     "\ufeff" + crlf,
+			"CR":               strings.ReplaceAll(text, "\n", "\r"),
+			"Latin-1":          strings.ReplaceAll(text, "ü", "\xfc"),
+			"UTF-16LE":         inUTF16("\ufeff"+crlf, binary.LittleEndian),
+			"UTF-16BE":         inUTF16("\ufeff"+text, binary.BigEndian),
+			"UTF-16LE, no BOM": inUTF16(text, binary.LittleEndian),
+			"UTF-16BE, no BOM": inUTF16(text, binary.BigEndian),
+		} {
+			if got, errs := read(content, maxPrefixes); got != listed || errs != nil {
+				t.Errorf("%s in %s: got %s, %v", format, encoding, got, errs)
+			}
+		}
+	}
+}
+
+func TestBadFiles(t *testing.T) {
+	cutInHalf := inUTF16("192.0.2.17", binary.LittleEndian)
+	for _, tc := range []struct{ content, want string }{
+		{"", "f: no entries"},
+		{"\ufeff\r\n# nothing today\r\n", "f: no entries"},
+		{`{"type":"metadata"}`, "f: no entries"},
+		{"[]", "f: no entries"},
+		{"\n<!DOCTYPE html>\n192.0.2.1\n", "f:2: this is HTML"},
+		{"Too Many Requests", `f:1: "Too Many Requests": want an address`},
+		{"\x1f\x8b\x08\x00", "f: this is a compressed file"},
+		{"192.0.2.1 # \x00\x00\x00", "f: this is binary"},
+		{cutInHalf[:len(cutInHalf)-1], "f: this is binary"},
+		{"# a\r\n\r\n192.0.2.9-192.0.2.5\r\n", `f:3: "192.0.2.9-192.0.2.5": the range is reversed`},
+		{"198.51.100.0/24\n192.0.2.0/242001:db8::/32\n", `f:2: "192.0.2.0/242001:db8::/32": want`},
+		{"192.0.2.5;192.0.2.9", `f:1: "192.0.2.5;192.0.2.9": the ";" could start a comment or a second entry`},
+		{"192.0.2.5\t192.0.2.9", `f:1: "192.0.2.5\t192.0.2.9": want one entry a line`},
+		{"[2001:db8::1]:443", `f:1: "[2001:db8::1]:443": lists ignore ports`},
+		{strings.Repeat("9", 1<<20), `f:1: "` + strings.Repeat("9", 100) + `"...: want`},
+		{`{"message":"Forbidden"}`, "f:1: a JSON object with no address"},
+		{`{"except":{"cidr":"192.0.2.1"}}`, "f:1: a JSON object with no address"},
+		{"{\"cidr\":\"192.0.2.1\"}\n{\"asn\":64496}", "f:2: a JSON object with no address"},
+		{"{\"prefixes\":[\n{\"ip_prefix\":\"192.0.2.0/24\"},\n{\"renamed\":\"::1\"}]}", "f:3: a JSON object with no address"},
+		{"{\"prefixes\":[\n\n{\"ip_prefix\":\"192.0.2.7/24\"}]}", `f:3: "192.0.2.7/24": host bits`},
+		{"{\"prefixes\":[\n{\"ip_prefix\":\"192.0.2.0/24\"}", "f:2: the JSON is cut short"},
+		{"{\"cidr\":\"192.0.2.1\"}\n{cidr: 1}", "f:2: not valid JSON"},
+		{`{"cidr":"192.0.2.1","cidr":"192.0.2.2"}`, `f:1: "cidr" appears twice`},
+		{`{"cidr":7}`, "f:1: 7: want an address"},
+		{strings.Repeat(`{"a":`, 1000), "f:1: JSON nested more than 16 deep"},
+	} {
+		if _, errs := read(tc.content, maxPrefixes); len(errs) != 1 || !strings.HasPrefix(errs[0].Error(), tc.want) {
+			t.Errorf("%.60q: got %v; want %s", tc.content, errs, tc.want)
+		}
+	}
+}
+
+func TestReadingStopsAfterTenBadLines(t *testing.T) {
+	_, errs := read(strings.Repeat("192.0.2.1\nbad\n", 50), maxPrefixes)
+	if len(errs) != 10 || !strings.HasPrefix(errs[9].Error(), "f:20: ") {
+		t.Errorf("got %v", errors.Join(errs...))
+	}
+}
+
+func TestLimitCountsThePrefixesOfARange(t *testing.T) {
+	const four = "192.0.2.1\n192.0.2.5-192.0.2.9\n"
+	if _, errs := read(four, 4); errs != nil {
+		t.Errorf("at the limit: %v", errs)
+	}
+	_, errs := read(four+four, 4)
+	if len(errs) != 1 || !strings.HasPrefix(errs[0].Error(), "f:3: the list is over the limit of 4 prefixes") {
+		t.Errorf("past the limit: %v", errs)
+	}
+}
+
+func FuzzFile(f *testing.F) {
+	for _, text := range formats {
+		f.Add(text)
+	}
+	f.Add(inUTF16(formats["FireHOL"], binary.BigEndian))
+	f.Fuzz(func(t *testing.T, content string) {
+		got, errs := read(content, maxPrefixes)
+		if errs != nil {
+			for _, err := range errs {
+				if msg := fmt.Sprint(err); !strings.HasPrefix(msg, "f:") || strings.Contains(msg, "\n") || len(msg) > 1000 {
+					t.Fatalf("want one short line that names the file: %q", msg)
+				}
+			}
+			return
+		}
+		if got == "" {
+			t.Fatal("an empty list loaded")
+		}
+		if strings.Contains(got, "::ffff:") {
+			return // a piece of a wide IPv6 range, which would read back as IPv4
+		}
+		if again, errs := read(strings.ReplaceAll(got, " ", "\r\n"), maxPrefixes); again != got || errs != nil {
+			t.Fatalf("%s read back as %s, %v", got, again, errs)
+		}
+	})
+}
