@@ -75,7 +75,7 @@ func isNearby(a netip.Addr) bool {
 		return a.IsPrivate() || a.IsLoopback() || a.IsLinkLocalUnicast()
 	}
 	// Every IPv4 request without a proxy comes here, so spare it the calls.
-	switch b := a.As4(); b[0] {
+	switch b := a.AsSlice(); b[0] {
 	case 10, 127:
 		return true
 	case 100:

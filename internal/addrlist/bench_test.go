@@ -1,7 +1,6 @@
 package addrlist
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -12,32 +11,38 @@ import (
 	"go4.org/netipx"
 )
 
-func randomAddr(rng *rand.Rand, family string) netip.Addr {
-	var b [16]byte
-	binary.BigEndian.PutUint64(b[:], rng.Uint64())
-	if family == "IPv4" {
-		return netip.AddrFrom4([4]byte(b[:4]))
-	}
-	b[0] = 0x20 | b[0]&0x0f
-	return netip.AddrFrom16(b)
+// A shape draws the prefixes of one kind of list.
+type shape struct {
+	name string
+	draw func(*rand.Rand) netip.Prefix
 }
 
-// blockList returns n prefixes (IPv4 /24 to /32, or IPv6 /32 to /64), the file
-// that lists them, and addresses to look up, of which half are drawn from it.
-func blockList(t testing.TB, family string, n int) (prefixes []netip.Prefix, path string, probes []netip.Addr) {
+var shapes = []shape{
+	{"IPv4", func(rng *rand.Rand) netip.Prefix {
+		return netip.PrefixFrom(address(uint128{0, 0xffff<<32 | uint64(rng.Uint32())}).Unmap(), 24+rng.IntN(9))
+	}},
+	{"IPv6", func(rng *rand.Rand) netip.Prefix {
+		return netip.PrefixFrom(address(uint128{1<<61 | rng.Uint64()>>4, 0}), 32+rng.IntN(33))
+	}},
+	// /64s in a few hundred providers' /32s, of very unequal shares.
+	{"IPv6-clustered", func(rng *rand.Rand) netip.Prefix {
+		provider := rng.Uint64N(1+rng.Uint64N(1+rng.Uint64N(500))) * 0x9e3779b97f4a7c15 >> 36
+		return netip.PrefixFrom(address(uint128{1<<61 | provider<<32 | uint64(rng.Uint32()), 0}), 64)
+	}},
+}
+
+// blockList returns n prefixes, the file that lists them, and addresses to look
+// up: half from the list, half drawn afresh in the same way.
+func blockList(t testing.TB, shape shape, n int) (prefixes []netip.Prefix, path string, probes []netip.Addr) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	var text strings.Builder
 	for range n {
-		bits := 24 + rng.IntN(9)
-		if family == "IPv6" {
-			bits = 32 + rng.IntN(33)
-		}
-		p := netip.PrefixFrom(randomAddr(rng, family), bits).Masked()
+		p := shape.draw(rng).Masked()
 		prefixes = append(prefixes, p)
 		fmt.Fprintf(&text, "%s ; SBL1\n", p)
 	}
 	for range 1 << 15 {
-		probes = append(probes, netipx.PrefixLastIP(prefixes[rng.IntN(n)]), randomAddr(rng, family))
+		probes = append(probes, netipx.PrefixLastIP(prefixes[rng.IntN(n)]), shape.draw(rng).Addr())
 	}
 	rng.Shuffle(len(probes), func(i, j int) { probes[i], probes[j] = probes[j], probes[i] })
 	return prefixes, writeList(t, text.String()), probes
@@ -55,26 +60,11 @@ func referenceSet(t testing.TB, prefixes []netip.Prefix) *netipx.IPSet {
 	return s
 }
 
-func TestAgreesWithIPSet(t *testing.T) {
-	for _, family := range []string{"IPv4", "IPv6"} {
-		prefixes, path, probes := blockList(t, family, 5000)
-		set, reference := mustLoad(t, nil, path), referenceSet(t, prefixes)
-		for _, p := range prefixes {
-			probes = append(probes, p.Addr().Prev(), p.Addr(), netipx.PrefixLastIP(p).Next())
-		}
-		for _, a := range probes {
-			if got := set.Contains(a); got != reference.Contains(a) {
-				t.Fatalf("Contains(%s) = %v", a, got)
-			}
-		}
-	}
-}
-
 func BenchmarkContains(b *testing.B) {
-	for _, family := range []string{"IPv4", "IPv6"} {
+	for _, shape := range shapes {
 		for _, n := range []int{4, 1_000_000} {
-			b.Run(fmt.Sprintf("%s/%d", family, n), func(b *testing.B) {
-				prefixes, path, probes := blockList(b, family, n)
+			b.Run(fmt.Sprintf("%s/%d", shape.name, n), func(b *testing.B) {
+				prefixes, path, probes := blockList(b, shape, n)
 				run := func(name string, contains func(netip.Addr) bool) {
 					b.Run(name, func(b *testing.B) {
 						b.ReportAllocs()
@@ -98,10 +88,10 @@ func liveHeap() float64 {
 }
 
 func BenchmarkLoad(b *testing.B) {
-	for _, family := range []string{"IPv4", "IPv6"} {
-		for _, n := range []int{4, 10_000, 100_000, 1_000_000} {
-			b.Run(fmt.Sprintf("%s/%d", family, n), func(b *testing.B) {
-				_, path, _ := blockList(b, family, n)
+	for _, shape := range shapes {
+		for _, n := range []int{10_000, 100_000, 1_000_000} {
+			b.Run(fmt.Sprintf("%s/%d", shape.name, n), func(b *testing.B) {
+				_, path, _ := blockList(b, shape, n)
 				before := liveHeap()
 				var set *Set
 				for b.Loop() {

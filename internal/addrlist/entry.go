@@ -10,8 +10,8 @@ import (
 	"go4.org/netipx"
 )
 
-// maxEntry is room for a range of two of the longest addresses, with padding.
-const maxEntry = 256
+// maxEntryLength is room for a range of two of the longest addresses, with padding.
+const maxEntryLength = 256
 
 var errSyntax = errors.New("want an address, CIDR or range, such as 192.0.2.7, 192.0.2.0/24 or 192.0.2.5-192.0.2.9")
 
@@ -20,24 +20,25 @@ var errSyntax = errors.New("want an address, CIDR or range, such as 192.0.2.7, 1
 // that could mean two things is an error: a CIDR with host bits set, or an
 // octet with a leading zero.
 func ParseEntry(entry string) ([]netip.Prefix, error) {
-	return appendEntry(nil, entry)
+	r, err := parseEntry(entry)
+	if err != nil {
+		return nil, err
+	}
+	return r.Prefixes(), nil
 }
 
-func appendEntry(dst []netip.Prefix, entry string) ([]netip.Prefix, error) {
+func parseEntry(entry string) (netipx.IPRange, error) {
 	entry = trim(entry)
 	r, err := parseRange(entry)
 	if err != nil {
-		return dst, fmt.Errorf("%s: %w", quote(entry), err)
+		return r, fmt.Errorf("%s: %w", quote(entry), err)
 	}
-	if p, ok := r.Prefix(); ok {
-		return append(dst, p), nil
-	}
-	return r.AppendPrefixes(dst), nil
+	return r, nil
 }
 
 func parseRange(s string) (netipx.IPRange, error) {
 	var none netipx.IPRange
-	if len(s) > maxEntry {
+	if len(s) > maxEntryLength {
 		return none, errSyntax
 	}
 	if strings.Contains(s, "/") {

@@ -42,7 +42,7 @@ func (b *builder) addFile(name string, data []byte) (errs []error) {
 				failAt(0, err)
 			}
 		}
-		if len(errs) == maxFileErrors || len(errs) > 0 && b.full() {
+		if len(errs) == maxFileErrors || b.full() {
 			return errs
 		}
 	}

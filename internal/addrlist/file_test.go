@@ -4,20 +4,32 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"go4.org/netipx"
 )
 
 // read returns the sorted prefixes of a file named "f".
 func read(content string, limit int) (string, []error) {
-	b := builder{set: new(Set), limit: limit}
+	b := builder{limit: limit}
 	errs := b.addFile("f", []byte(content))
-	var prefixes []string
-	for p := range b.set.table.AllSorted() {
-		prefixes = append(prefixes, p.String())
+	set := b.set()
+	var prefixes []netip.Prefix
+	for _, r := range set.v4 {
+		first, last := address(uint128{0, 0xffff<<32 | uint64(r.first)}), address(uint128{0, 0xffff<<32 | uint64(r.last)})
+		prefixes = netipx.IPRangeFrom(first.Unmap(), last.Unmap()).AppendPrefixes(prefixes)
 	}
-	return strings.Join(prefixes, " "), errs
+	for _, r := range set.v6 {
+		prefixes = netipx.IPRangeFrom(address(r.first), address(r.last)).AppendPrefixes(prefixes)
+	}
+	return strings.Trim(fmt.Sprint(prefixes), "[]"), errs
+}
+
+func address(u uint128) netip.Addr {
+	return netip.AddrFrom16([16]byte(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, u.hi), u.lo)))
 }
 
 // Each of the formats spells these prefixes.
@@ -69,7 +81,7 @@ func TestEveryFormatInEveryEncoding(t *testing.T) {
 			"UTF-16LE, no BOM": inUTF16(text, binary.LittleEndian),
 			"UTF-16BE, no BOM": inUTF16(text, binary.BigEndian),
 		} {
-			if got, errs := read(content, maxPrefixes); got != listed || errs != nil {
+			if got, errs := read(content, maxEntries); got != listed || errs != nil {
 				t.Errorf("%s in %s: got %s, %v", format, encoding, got, errs)
 			}
 		}
@@ -105,26 +117,26 @@ func TestBadFiles(t *testing.T) {
 		{`{"cidr":7}`, "f:1: 7: want an address"},
 		{strings.Repeat(`{"a":`, 1000), "f:1: JSON nested more than 16 deep"},
 	} {
-		if _, errs := read(tc.content, maxPrefixes); len(errs) != 1 || !strings.HasPrefix(errs[0].Error(), tc.want) {
+		if _, errs := read(tc.content, maxEntries); len(errs) != 1 || !strings.HasPrefix(errs[0].Error(), tc.want) {
 			t.Errorf("%.60q: got %v; want %s", tc.content, errs, tc.want)
 		}
 	}
 }
 
 func TestReadingStopsAfterTenBadLines(t *testing.T) {
-	_, errs := read(strings.Repeat("192.0.2.1\nbad\n", 50), maxPrefixes)
+	_, errs := read(strings.Repeat("192.0.2.1\nbad\n", 50), maxEntries)
 	if len(errs) != 10 || !strings.HasPrefix(errs[9].Error(), "f:20: ") {
 		t.Errorf("got %v", errors.Join(errs...))
 	}
 }
 
-func TestLimitCountsThePrefixesOfARange(t *testing.T) {
-	const four = "192.0.2.1\n192.0.2.5-192.0.2.9\n"
-	if _, errs := read(four, 4); errs != nil {
+func TestEntryLimit(t *testing.T) {
+	const two = "192.0.2.1\n192.0.2.5-192.0.2.9\n"
+	if _, errs := read(two, 2); errs != nil {
 		t.Errorf("at the limit: %v", errs)
 	}
-	_, errs := read(four+four, 4)
-	if len(errs) != 1 || !strings.HasPrefix(errs[0].Error(), "f:3: the list is over the limit of 4 prefixes") {
+	_, errs := read(two+two, 2)
+	if len(errs) != 1 || !strings.HasPrefix(errs[0].Error(), "f:3: the list is over the limit of 2 entries") {
 		t.Errorf("past the limit: %v", errs)
 	}
 }
@@ -135,7 +147,7 @@ func FuzzFile(f *testing.F) {
 	}
 	f.Add(inUTF16(formats["FireHOL"], binary.BigEndian))
 	f.Fuzz(func(t *testing.T, content string) {
-		got, errs := read(content, maxPrefixes)
+		got, errs := read(content, maxEntries)
 		if errs != nil {
 			for _, err := range errs {
 				if msg := fmt.Sprint(err); !strings.HasPrefix(msg, "f:") || strings.Contains(msg, "\n") || len(msg) > 1000 {
@@ -150,7 +162,7 @@ func FuzzFile(f *testing.F) {
 		if strings.Contains(got, "::ffff:") {
 			return // a piece of a wide IPv6 range, which would read back as IPv4
 		}
-		if again, errs := read(strings.ReplaceAll(got, " ", "\r\n"), maxPrefixes); again != got || errs != nil {
+		if again, errs := read(strings.ReplaceAll(got, " ", "\r\n"), maxEntries); again != got || errs != nil {
 			t.Fatalf("%s read back as %s, %v", got, again, errs)
 		}
 	})

@@ -3,120 +3,98 @@
 package addrlist
 
 import (
-	"fmt"
+	"math"
 	"net/netip"
-
-	"github.com/gaissmai/bart"
-	"go4.org/netipx"
-
-	"github.com/weir/weir/internal/fault"
-	"github.com/weir/weir/internal/wholefile"
-)
-
-const (
-	// maxPrefixes bounds one set, counting repeats so that it bounds the time
-	// to load as well.
-	maxPrefixes = 5_000_000
-	maxFileMiB  = 256
+	"slices"
+	"sort"
 )
 
 // Set is an immutable set of addresses, safe for concurrent use. A nil Set is
 // empty.
+//
+// It holds each family as merged, ascending ranges. They contain no pointers,
+// so a large list costs the garbage collector nothing.
 type Set struct {
-	table bart.Lite
+	v4      []span32
+	v6      []span
+	index4  index // of each range's last address
+	index6  index // of the upper half of each range's last address
+	entries int
+}
+
+type span32 struct{ first, last uint32 }
+
+// newSet overwrites v4 and v6.
+func newSet(v4, v6 []span, entries int) *Set {
+	v4, v6 = merge(v4), merge(v6)
+	s := &Set{v4: make([]span32, len(v4)), v6: slices.Clone(v6), entries: entries}
+	keys := make([]uint64, max(len(v4), len(v6)))
+	for i, r := range v4 {
+		s.v4[i], keys[i] = span32{uint32(r.first.lo), uint32(r.last.lo)}, r.last.lo
+	}
+	s.index4 = newIndex(keys[:len(v4)])
+	for i, r := range v6 {
+		keys[i] = r.last.hi
+	}
+	s.index6 = newIndex(keys[:len(v6)])
+	return s
 }
 
 // Contains reports whether a is in the set. An IPv4-mapped address counts as
 // IPv4 and a zone is ignored. Other IPv6 forms that carry an IPv4 address
 // (NAT64, 6to4, Teredo) match IPv6 entries only. The zero Addr is in no set.
 func (s *Set) Contains(a netip.Addr) bool {
-	return s != nil && s.table.Contains(a.Unmap())
+	return s != nil && s.contains(a) // inlined, so that having no list costs no call
 }
 
-// Len returns the number of distinct prefixes that the set was built from.
+func (s *Set) contains(a netip.Addr) bool {
+	if !a.IsValid() {
+		return false
+	}
+	ip := number(a)
+	if !a.Is4() && !a.Is4In6() {
+		return s.contains6(ip)
+	}
+	return s.contains4(uint32(ip.lo))
+}
+
+func (s *Set) contains4(ip uint32) bool {
+	for _, r := range s.v4[s.index4.start(uint64(ip)):] {
+		if ip <= r.last {
+			return ip >= r.first
+		}
+	}
+	return false
+}
+
+func (s *Set) contains6(ip uint128) bool {
+	rest := s.v6[s.index6.start(ip.hi):]
+	for _, r := range rest[:min(len(rest), maxScan+1)] {
+		if !r.last.less(ip) {
+			return !ip.less(r.first)
+		}
+	}
+	// The index cannot tell apart the ranges of one /64, which may be many.
+	i := sort.Search(len(rest), func(i int) bool { return !rest[i].last.less(ip) })
+	return i < len(rest) && !ip.less(rest[i].first)
+}
+
+// Len returns the number of entries that the set was built from, repeats
+// included.
 func (s *Set) Len() int {
 	if s == nil {
 		return 0
 	}
-	return s.table.Size()
+	return s.entries
 }
 
-// Load builds one set from inline entries (see [ParseEntry]) and list files.
-// It returns nil when there are neither.
-//
-// Faults are recorded against setting[i] for an entry, and filesSetting[i] for
-// a file. After any fault the set is incomplete and must not be put in force.
-func Load(setting string, entries []string, filesSetting string, files []string, faults *fault.List) *Set {
-	if len(entries) == 0 && len(files) == 0 {
-		return nil
+// wholeFamilies names the address families that s contains entirely.
+func (s *Set) wholeFamilies() (names []string) {
+	if len(s.v4) == 1 && s.v4[0] == (span32{0, math.MaxUint32}) {
+		names = append(names, "IPv4")
 	}
-	b := builder{set: new(Set), limit: maxPrefixes}
-	for i, entry := range entries {
-		faults.Add(fmt.Sprintf("%s[%d]", setting, i), b.add(entry))
+	if len(s.v6) == 1 && s.v6[0] == (span{last: maxUint128}) {
+		names = append(names, "IPv6")
 	}
-	for i, path := range files {
-		setting := fmt.Sprintf("%s[%d]", filesSetting, i)
-		data, err := wholefile.Read(path, maxFileMiB)
-		faults.Add(setting, err)
-		if err == nil {
-			for _, err := range b.addFile(path, data) {
-				faults.Add(setting, err)
-			}
-		}
-	}
-	return b.set
-}
-
-// LoadTrusted is [Load] for the peers that may speak for other clients. It is
-// a fault for the entries to cover all of IPv4 or IPv6, alone or together.
-func LoadTrusted(setting string, entries []string, faults *fault.List) *Set {
-	const remedy = "so any client could choose its own address; list only your proxies"
-	var union netipx.IPSetBuilder
-	for i, entry := range entries {
-		prefixes, _ := ParseEntry(entry) // Load reports the error
-		for _, p := range prefixes {
-			if p.Bits() == 0 {
-				faults.Addf(fmt.Sprintf("%s[%d]", setting, i), "%q: trusts all of %s, %s", entry, family(p), remedy)
-			} else {
-				union.AddPrefix(p)
-			}
-		}
-	}
-	merged, _ := union.IPSet() // fails only for invalid prefixes
-	for _, p := range merged.Prefixes() {
-		if p.Bits() == 0 {
-			faults.Addf(setting, "together the entries trust all of %s, %s", family(p), remedy)
-		}
-	}
-	return Load(setting, entries, "", nil, faults)
-}
-
-func family(p netip.Prefix) string {
-	if p.Addr().Is4() {
-		return "IPv4"
-	}
-	return "IPv6"
-}
-
-// builder fills a set, up to a limit.
-type builder struct {
-	set     *Set
-	limit   int
-	added   int
-	scratch []netip.Prefix
-}
-
-func (b *builder) full() bool { return b.added > b.limit }
-
-func (b *builder) add(entry string) (err error) {
-	if b.scratch, err = appendEntry(b.scratch[:0], entry); err != nil {
-		return err
-	}
-	if b.added += len(b.scratch); b.full() {
-		return fmt.Errorf("the list is over the limit of %d prefixes; merge neighbours into wider ones", b.limit)
-	}
-	for _, p := range b.scratch {
-		b.set.table.Insert(p)
-	}
-	return nil
+	return names
 }

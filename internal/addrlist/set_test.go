@@ -102,8 +102,8 @@ func FuzzParseEntry(f *testing.F) {
 
 func TestContains(t *testing.T) {
 	s := mustLoad(t, []string{"192.0.2.5-192.0.2.9", "fe80::/10", "::/64"}, writeList(t, "::ffff:198.51.100.0/120\nfe80::/10"))
-	if s.Len() != 6 {
-		t.Errorf("Len = %d, want 6", s.Len())
+	if s.Len() != 5 {
+		t.Errorf("Len = %d, want 5", s.Len())
 	}
 	for text, want := range map[string]bool{
 		"192.0.2.4": false, "192.0.2.5": true, "192.0.2.9": true, "192.0.2.10": false,
