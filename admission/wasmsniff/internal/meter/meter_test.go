@@ -120,28 +120,26 @@ func TestLargeFramesRunOutOfStackSooner(t *testing.T) {
 	}
 }
 
-// samples are bodies whose immediates are easy to misread. They have twoLocals.
-var samples = []string{
-	"\x23\x00",
-	"\x42\x80\x80\x80\x80\x80\x80\x80\x80\x80\x7f",                         // the least i64
-	"\x41\xff\xff\xff\xff\x7f\xac",                                         // -1, padded
-	"\x44\x00\x00\x00\x00\x00\x00\x0b\x40\xfc\x86\x00",                     // a float that holds an end; a padded opcode
-	"\x42\x01\x42\x02\x41\x00\x1c\x01\x7e",                                 // a typed select
-	"\x02\x00\x42\x05\x41\x01\x0e\x01\x00\x01\x0b",                         // br_table out of a typed block
-	"\x41\x01\x40\x00\x3f\x80\x00\x6a\xad",                                 // grow, then size
-	"\x41\x00\x41\x09\x41\x08\xfc\x0b\x00\x41\x00\x29\x03\x00",             // fill, then load
-	"\x03\x40\x20\x00\x42\x01\x7c\x22\x00\x42\x09\x54\x0d\x00\x0b\x20\x00", // count to 9
+// samples are bodies whose immediates are easy to misread, and their results.
+// They have twoLocals.
+var samples = map[string]int64{
+	"\x23\x00": 7,
+	"\x42\x80\x80\x80\x80\x80\x80\x80\x80\x80\x7f":                         math.MinInt64,
+	"\x41\xff\xff\xff\xff\x7f\xac":                                         -1,     // a padded constant
+	"\x44\x00\x00\x00\x00\x00\x00\x0b\x40\xfc\x86\x00":                     3,      // a float that holds an end; a padded opcode
+	"\x42\x01\x42\x02\x41\x00\x1c\x01\x7e":                                 2,      // a typed select
+	"\x02\x00\x42\x05\x41\x01\x0e\x01\x00\x01\x0b":                         5,      // br_table out of a typed block
+	"\x41\x01\x40\x00\x3f\x80\x00\x6a\xad":                                 3,      // grow, plus size
+	"\x41\x00\x41\x09\x41\x02\xfc\x0b\x00\x41\x00\x29\x03\x00":             0x0909, // fill, then load
+	"\x03\x40\x20\x00\x42\x01\x7c\x22\x00\x42\x09\x54\x0d\x00\x0b\x20\x00": 9,      // a loop
 }
 
 const twoLocals = "\x02\x01\x7e\x01\x7f"
 
-func TestMeteredCodeComputesTheSame(t *testing.T) {
-	for _, code := range samples {
-		original := withBody(twoLocals, code)
-		want, _, wantErr := run(t, []byte(original), 0)
-		got, _, err := run(t, rewrite(t, original), 20_000)
-		if got != want || err != nil || wantErr != nil {
-			t.Errorf("%x: got %d, %v; want %d, %v", code, got, err, want, wantErr)
+func TestMeteringKeepsResults(t *testing.T) {
+	for code, want := range samples {
+		if got, _, err := run(t, rewrite(t, withBody(twoLocals, code)), 20_000); int64(got) != want || err != nil {
+			t.Errorf("%x: got %d, %v; want %d", code, int64(got), err, want)
 		}
 	}
 }
@@ -151,7 +149,7 @@ func TestMeteredCodeComputesTheSame(t *testing.T) {
 func FuzzFunction(f *testing.F) {
 	f.Add("\x03\x40\x0c\x00\x0b\x00") // an endless loop
 	f.Add("\x10\x00")                 // endless recursion
-	for _, code := range samples {
+	for code := range samples {
 		f.Add(code)
 	}
 	f.Fuzz(func(t *testing.T, code string) {
