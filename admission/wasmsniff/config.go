@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	defaultFuel        = 5_000_000
+	defaultFuel        = 10_000_000
 	defaultMemory      = 16 << 20
 	defaultConcurrency = 32 // or GOMAXPROCS, if that is less
 
@@ -48,7 +48,7 @@ type Config struct {
 
 	// Fuel bounds the work of one module on one call, its start function
 	// included. A plain instruction costs 1, and so do 8 bytes that are
-	// filled, copied or grown. The default is 5,000,000.
+	// filled, copied or grown. The default is 10,000,000.
 	//
 	// Go cannot preempt compiled WebAssembly, and a garbage collection waits
 	// for it, so give no more than the modules need.

@@ -12,8 +12,9 @@ const (
 	priceCall   = 8   // also bulk instructions, which call memmove
 	priceHost   = 256 // wazero returns to Go for these, and allocates
 
-	// valuesPerFuel prices the moves that no instruction shows: where paths
-	// meet, and at a call, compiled code may have to move every variable.
+	// valuesPerFuel prices the moves that no instruction shows. Compiled code
+	// may have to move every variable on entry to a function and where paths
+	// meet, and every argument, result and mutable global at a call.
 	valuesPerFuel = 4
 )
 
@@ -66,7 +67,7 @@ func (m *module) rewriteFunction(body []byte, params uint32) ([]byte, error) {
 
 	f := &function{module: m, r: r, locals: uint32(locals), depth: 1}
 	f.values = locals + int64(m.mutable) + int64(m.arity)
-	f.frame = f.values
+	f.frame, f.price = f.values, f.values/valuesPerFuel
 	for f.depth > 0 && r.err == nil && f.frame <= Stack {
 		f.instruction()
 	}
@@ -91,20 +92,21 @@ func (f *function) instruction() {
 	case opUnreachable, opNop, opReturn, opDrop, opSelect, opRefIsNull:
 		f.emit(op)
 
-	case opBlock, opLoop, opIf:
-		f.emit(op)
-		f.blockType()
-		f.depth++
-		f.frame += f.values
-		if op != opBlock {
-			f.endRun()
-		}
-	case opEnd:
-		f.depth--
-		fallthrough
+	case opBlock:
+		f.open(op)
+	case opIf:
+		f.open(op)
+		f.endRun()
+	case opLoop:
+		f.open(op)
+		f.meet()
 	case opElse:
 		f.emit(op)
 		f.endRun()
+	case opEnd:
+		f.depth--
+		f.emit(op)
+		f.meet()
 	case opBr:
 		f.emit(op, r.u32())
 	case opBrIf:
@@ -203,8 +205,12 @@ func (f *function) misc(op uint32) {
 	}
 }
 
-func (f *function) blockType() {
+// open emits the start of a block, a loop or an if, with its type.
+func (f *function) open(op byte) {
 	r := f.r
+	f.depth++
+	f.frame += f.values
+	f.emit(op)
 	switch {
 	case len(r.rest) == 0 || r.rest[0] == typeEmpty:
 		f.run = append(f.run, r.byte())
@@ -222,8 +228,9 @@ func (f *function) blockType() {
 // call emits a call, then takes back the stack that the callee took. Doing
 // that here spares finding all of the callee's ways out.
 func (f *function) call(op byte, immediates ...uint32) {
-	f.price += priceCall + f.values/valuesPerFuel
-	f.frame += int64(f.arity) + int64(f.mutable)
+	moved := int64(f.arity) + int64(f.mutable)
+	f.price += priceCall + moved/valuesPerFuel
+	f.frame += moved
 	f.emit(op, immediates...)
 	f.emit(opLocalGet, f.stackLocal())
 	f.emit(opGlobalSet, f.stackGlobal())
@@ -252,10 +259,16 @@ func (f *function) trapIfNotGrown() {
 
 // endRun finishes the current run, with its payment in front of it.
 func (f *function) endRun() {
-	f.out = appendSpend(f.out, f.fuelGlobal(), i64Const(f.price+f.values/valuesPerFuel))
+	f.out = appendSpend(f.out, f.fuelGlobal(), i64Const(f.price))
 	f.out = append(f.out, f.run...)
 	f.run, f.price = f.run[:0], 0
 	f.frame++
+}
+
+// meet starts a run at a place where paths meet.
+func (f *function) meet() {
+	f.endRun()
+	f.price = f.values / valuesPerFuel
 }
 
 func (f *function) emit(op byte, immediates ...uint32) {

@@ -111,11 +111,25 @@ func TestOnlyCodeThatRunsIsPaidFor(t *testing.T) {
 	}
 }
 
+func TestLocalsArePaidForWherePathsMeet(t *testing.T) {
+	spent := func(locals uint32) int64 {
+		_, left, err := run(t, rewrite(t, withBody("\x01"+u32(locals)+"\x7e", "\x03\x40\x0b\x42\x00")), 10_000)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return 10_000 - left
+	}
+	// On entry, at the head of the loop and after it.
+	if extra := spent(400) - spent(0); extra != 300 {
+		t.Errorf("400 locals cost %d, want 300", extra)
+	}
+}
+
 func TestLargeFramesRunOutOfStackSooner(t *testing.T) {
-	// Each level costs half of its locals in fuel, so this pays for 40 levels.
+	// Each level costs a quarter of its locals in fuel, so this pays for 40 levels.
 	const locals = Stack / 16
 	metered := rewrite(t, withBody("\x01"+u32(locals)+"\x7e", "\x10\x00"))
-	if _, left, err := run(t, metered, 20*locals); err == nil || left < 0 {
+	if _, left, err := run(t, metered, 10*locals); err == nil || left < 0 {
 		t.Errorf("%d fuel left, %v; want a trap with fuel to spare", left, err)
 	}
 }
