@@ -6,9 +6,8 @@ import "math/bits"
 //
 // A node divides the distance from its least key to its greatest into about as
 // many equal slots as it has keys, and a slot that is still crowded gets a node
-// of its own. Real lists are dense in a few places and empty elsewhere; this
-// finds a key in either with a few reads of memory, where a binary search of a
-// million keys makes twenty.
+// of its own. However unevenly a real list is spread, that takes a few reads of
+// memory where a binary search of a million keys takes twenty.
 type index struct {
 	nodes []node   // the root is first; there is none for a short list
 	slots []uint32 // a position in the list, or isNode plus a node's number
@@ -44,7 +43,7 @@ func (x *index) add(keys []uint64, from int) uint32 {
 		from: uint32(from), to: uint32(from + len(keys)),
 		slots: uint32(len(x.slots)),
 	}
-	n.shift = uint8(max(0, bits.Len64(n.greatest-n.least)-bits.Len(uint(len(keys)))+1))
+	n.shift = uint8(max(0, bits.Len64(n.greatest-n.least)-bits.Len(uint(len(keys)))))
 	id := uint32(len(x.nodes))
 	x.nodes = append(x.nodes, n)
 	if n.least == n.greatest {

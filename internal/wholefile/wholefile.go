@@ -2,6 +2,7 @@
 package wholefile
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -34,7 +35,7 @@ func Read(path string, limitMiB int64) ([]byte, error) {
 
 	data := make([]byte, info.Size()+1) // the spare byte shows a file that grew
 	n, err := f.ReadAt(data, 0)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	if int64(n) != info.Size() {

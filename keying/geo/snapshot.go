@@ -20,9 +20,10 @@ type snapshot struct {
 }
 
 // visitsPerNode bounds the check. A tree has one network more than it has nodes;
-// the factor leaves room for a writer that shares subtrees, and stops a file
-// whose nodes are so shared that the walk would never end.
-const visitsPerNode = 16
+// the factor leaves room for the aliases of IPv4 and for a writer that shares
+// subtrees, and stops a file whose nodes are so shared that the walk would never
+// end.
+const visitsPerNode = 32
 
 func newSnapshot(data []byte) (*snapshot, error) {
 	if bytes.HasPrefix(data, []byte("\x1f\x8b\x08")) || bytes.HasPrefix(data, []byte("PK\x03\x04")) {
@@ -36,7 +37,8 @@ func newSnapshot(data []byte) (*snapshot, error) {
 	s := &snapshot{reader, make(map[uintptr]string)}
 	visitsLeft := visitsPerNode * (uint64(reader.Metadata.NodeCount) + 1)
 	hasCountry := false
-	for network := range reader.Networks(maxminddb.IncludeNetworksWithoutData()) {
+	// A network that the reader skipped would escape the count.
+	for network := range reader.Networks(maxminddb.IncludeNetworksWithoutData(), maxminddb.IncludeAliasedNetworks()) {
 		if err := network.Err(); err != nil {
 			return nil, damaged(err)
 		}
