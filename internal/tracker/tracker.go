@@ -1,0 +1,199 @@
+// Package tracker is the key table beneath packages budget and admission.
+//
+// A [Tracker] holds what each key of one limit owes. It has a fixed ceiling
+// and never drops a key that owes something. A key that owes nothing is the
+// same as no key, so its slot is reclaimed by whichever newcomer next looks at
+// it, and nothing runs in the background. A newcomer that finds no room is
+// judged on an overflow row that it shares with its wide network.
+//
+// # Locking
+//
+// [Tracker.Lock] takes the key's shard and then, perhaps, one row, and keeps
+// both until [Claim.Unlock]. A caller that charges several trackers together
+// locks them in the order of [Compare], judges all, and commits all or none.
+package tracker
+
+import (
+	"cmp"
+	"hash/maphash"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/weir/weir/keying"
+)
+
+const (
+	shardBits = 6
+	maxShards = 1 << shardBits
+
+	// Smaller shards would fill unevenly and overflow early.
+	minShardSlots = 256
+)
+
+// Room is how many keys a tracker may hold.
+type Room struct {
+	Keys    int // the ceiling
+	Reserve int // the part of Keys that only critical work may take
+	Rows    int // overflow rows; with none, a newcomer that finds no room is refused
+}
+
+// Bytes returns the memory that a tracker with this room can grow to, bans aside.
+func (r Room) Bytes() int64 {
+	const perKey = unsafe.Sizeof(slot{}) + unsafe.Sizeof(group{})/groupSlots
+	return int64(r.Keys)*int64(perKey) + int64(r.Rows)*int64(unsafe.Sizeof(row{})) +
+		int64(r.shards())*int64(unsafe.Sizeof(shard{}))
+}
+
+func (r Room) shards() int {
+	return min(1<<bits.Len(uint(r.Keys/minShardSlots/2)), maxShards)
+}
+
+// A Tracker is the state of one limit. Its methods are safe for concurrent use.
+type Tracker struct {
+	seed   maphash.Seed
+	shards []shard // a power of two, fixed for the tracker's life
+	only   *cell   // the state of a global tracker, guarded by shards[0]
+	rows   overflow
+	rank   uint64
+}
+
+type shard struct {
+	mu     sync.Mutex
+	latest int64 // the latest time seen: a clock read before the lock may be stale
+	counts Counts
+	main   table
+	spare  *table // the key reserve; nil if there has never been one
+	swept  int    // where Stats goes on sweeping
+
+	_ [48]byte // to whole cache lines on 64-bit systems
+}
+
+var ranks atomic.Uint64
+
+// New returns an empty tracker.
+func New(room Room) *Tracker {
+	t := &Tracker{seed: maphash.MakeSeed(), shards: make([]shard, room.shards()), rank: ranks.Add(1)}
+	t.Resize(room, 0)
+	return t
+}
+
+// NewGlobal returns a tracker with one budget for all keys.
+func NewGlobal() *Tracker {
+	return &Tracker{seed: maphash.MakeSeed(), shards: make([]shard, 1), only: new(cell), rank: 1<<63 | ranks.Add(1)}
+}
+
+// Compare gives the order in which trackers must be locked: oldest first, but
+// global ones last, since everybody waits for those.
+func Compare(a, b *Tracker) int { return cmp.Compare(a.rank, b.rank) }
+
+// Resize changes the tracker's room. It evicts nobody: a shard that holds too
+// much takes no new keys until it has drained.
+func (t *Tracker) Resize(room Room, now int64) {
+	if t.only != nil {
+		return
+	}
+	n := len(t.shards)
+	spare := room.Reserve
+	if n > 1 && spare > 0 {
+		spare = max((spare+n-1)/n, groupSlots) // a critical key may land in any shard
+	}
+	for i := range t.shards {
+		sh := &t.shards[i]
+		size := (room.Keys + n - 1 - i) / n
+		reserved := max(min(spare, size-1), 0)
+		sh.mu.Lock()
+		sh.main.limit(size - reserved)
+		if sh.spare == nil && reserved > 0 {
+			sh.spare = new(table)
+		}
+		if sh.spare != nil {
+			sh.spare.limit(reserved)
+		}
+		sh.mu.Unlock()
+	}
+	t.rows.resize(room.Rows, now)
+}
+
+func (t *Tracker) hash(key keying.Key) uint64 { return maphash.Comparable(t.seed, key) }
+
+// lock returns the locked shard for a hash, and the time to use inside it.
+func (t *Tracker) lock(hash uint64, now int64) (*shard, int64) {
+	sh := &t.shards[hash&uint64(len(t.shards)-1)]
+	sh.mu.Lock()
+	sh.latest = max(sh.latest, now)
+	return sh, sh.latest
+}
+
+// find returns the table and index of a hash's slot, or a nil table.
+func (sh *shard) find(hash uint64) (*table, int) {
+	if i := sh.main.find(hash); i >= 0 {
+		return &sh.main, i
+	}
+	if sh.spare != nil && sh.spare.used > 0 {
+		if i := sh.spare.find(hash); i >= 0 {
+			return sh.spare, i
+		}
+	}
+	return nil, 0
+}
+
+// Reset forgives what key has spent and lifts its ban. Its work in flight
+// still counts, and an overflow row is never reset: others share it.
+func (t *Tracker) Reset(key keying.Key) {
+	hash := t.hash(key)
+	sh, _ := t.lock(hash, 0)
+	defer sh.mu.Unlock()
+	if t.only != nil {
+		t.only.forgive()
+	} else if tab, i := sh.find(hash); tab != nil {
+		tab.slots[i].forgive()
+		tab.unban(i)
+		tab.touch(i)
+	}
+}
+
+// Counts are a tracker's running totals.
+type Counts struct {
+	Charged     uint64 // claims committed
+	Refused     uint64
+	WouldRefuse uint64
+	Overflowed  uint64 // claims that found no room
+	InFlight    int64
+}
+
+// Stats describes a tracker.
+type Stats struct {
+	Counts
+	Keys      int    // slots in use, some perhaps lapsed and not yet reclaimed
+	Reclaimed uint64 // lapsed slots freed for reuse
+}
+
+// Stats adds up the shards. So that Keys falls after a flood has ended, it
+// also reclaims the lapsed slots in a bounded part of each.
+func (t *Tracker) Stats(now int64) Stats {
+	const groupsPerCall = 256
+	var s Stats
+	for i := range t.shards {
+		sh, now := t.lock(uint64(i), now)
+		for _, tab := range [...]*table{&sh.main, sh.spare} {
+			if tab == nil {
+				continue
+			}
+			for g := range min(len(tab.groups), groupsPerCall) {
+				tab.sweep((sh.swept+g)%len(tab.groups), now)
+			}
+			s.Keys += int(tab.used)
+			s.Reclaimed += tab.reclaimed
+		}
+		sh.swept = (sh.swept + groupsPerCall) % max(len(sh.main.groups), 1)
+		s.Charged += sh.counts.Charged
+		s.Refused += sh.counts.Refused
+		s.WouldRefuse += sh.counts.WouldRefuse
+		s.Overflowed += sh.counts.Overflowed
+		s.InFlight += sh.counts.InFlight
+		sh.mu.Unlock()
+	}
+	return s
+}

@@ -1,0 +1,129 @@
+package keying
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"time"
+	"unsafe"
+)
+
+const redacted = "[redacted]"
+
+// An Identity is something the application knows about a request: a tenant, a
+// user, an API key, a resource. Its name selects the limits that say
+// "by: identity.NAME", and its value selects the key in each. All empty values
+// of one name share one key.
+type Identity struct {
+	name    string
+	value   string // empty for a secret
+	key     Key
+	secret  bool
+	plan    string
+	cost    int
+	lowered []Lowered
+}
+
+// ID returns an identity whose value is not confidential.
+func ID(name, value string) Identity {
+	return Identity{name: name, value: value, key: fingerprint(value)}
+}
+
+// Secret returns an identity for a credential. It keeps only 120 bits of the
+// value's SHA-256, and prints redacted through fmt, slog and JSON. It has the
+// same key as [ID] of the same value.
+func Secret(name, value string) Identity {
+	return Identity{name: name, key: fingerprint(value), secret: true}
+}
+
+func fingerprint(value string) Key {
+	// Sum256 only reads; converting would leave a copy of the credential on
+	// the heap.
+	sum := sha256.Sum256(unsafe.Slice(unsafe.StringData(value), len(value)))
+	return Key{identityMark | binary.BigEndian.Uint64(sum[:8]), binary.BigEndian.Uint64(sum[8:16])}
+}
+
+// WithPlan returns id on the named plan. A limit without that plan applies its
+// base values.
+func (id Identity) WithPlan(plan string) Identity {
+	id.plan = plan
+	return id
+}
+
+// WithCost returns id charging cost tokens to each of its limits, in place of
+// the request's cost. Zero keeps the request's; a negative cost is refused.
+func (id Identity) WithCost(cost int) Identity {
+	id.cost = cost
+	return id
+}
+
+// WithLowered returns id with one of its limits lowered. Calls add up.
+func (id Identity) WithLowered(l Lowered) Identity {
+	id.lowered = append(slices.Clip(id.lowered), l)
+	return id
+}
+
+// Lowered is a tenant's own setting for a limit. It can only lower what the
+// policy, or the identity's plan, allows: a value that is zero, negative or
+// higher than the configured one leaves that in force.
+type Lowered struct {
+	// Limit names the limit. Empty means every limit by this identity.
+	Limit string
+
+	// Count and Per lower the rate or the window. Per defaults to the
+	// configured period. A window never gets shorter or holds more than the
+	// configured one, so on a window of 1000/h, 1 per minute becomes 60/h.
+	Count int
+	Per   time.Duration
+
+	// Burst lowers a rate's burst. It defaults to Count.
+	Burst int
+
+	// Concurrency lowers the concurrency cap.
+	Concurrency int
+}
+
+// Name returns the identity's name.
+func (id Identity) Name() string { return id.name }
+
+// Value returns what was given to [ID]. It is empty for a [Secret].
+func (id Identity) Value() string { return id.value }
+
+// Key returns the key of the identity's value.
+func (id Identity) Key() Key { return id.key }
+
+// Plan returns what was given to [Identity.WithPlan].
+func (id Identity) Plan() string { return id.plan }
+
+// Cost returns what was given to [Identity.WithCost].
+func (id Identity) Cost() int { return id.cost }
+
+// Lowered returns what was given to [Identity.WithLowered]. The caller must
+// not change it.
+func (id Identity) Lowered() []Lowered { return id.lowered }
+
+// String returns "name=value", with a placeholder for the value of a secret.
+func (id Identity) String() string {
+	if id.secret {
+		return id.name + "=" + redacted
+	}
+	return id.name + "=" + id.value
+}
+
+// Format implements [fmt.Formatter], so that no verb shows a fingerprint.
+func (id Identity) Format(f fmt.State, verb rune) {
+	if verb == 'q' {
+		_, _ = fmt.Fprintf(f, "%q", id.String())
+		return
+	}
+	_, _ = io.WriteString(f, id.String())
+}
+
+// LogValue implements [slog.LogValuer].
+func (id Identity) LogValue() slog.Value { return slog.StringValue(id.String()) }
+
+// MarshalText implements [encoding.TextMarshaler], and so decides the JSON form.
+func (id Identity) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
