@@ -159,17 +159,6 @@ func (s *Spec) MaxCost(critical bool) int {
 	return int(size)
 }
 
-// Terms returns the numbers in force, with the burst spelled out.
-func (s *Spec) Terms() Terms {
-	t := Terms{Concurrency: int(s.slots), Reserve: s.reserve, Failures: s.failures, Ban: time.Duration(s.ban)}
-	if s.count != 0 {
-		t.Rate, t.Burst = Rate{int(s.count), time.Duration(s.period)}, int(s.size)
-	} else {
-		t.Window = Rate{int(s.size), time.Duration(s.period)}
-	}
-	return t
-}
-
 func (s *Spec) allowance(critical bool) (size, slots uint32) {
 	if critical {
 		return s.size, s.slots

@@ -163,9 +163,22 @@ type Counts struct {
 	InFlight    int64
 }
 
-// Stats describes a tracker.
+// Counts adds up the shards' totals.
+func (t *Tracker) Counts() (c Counts) {
+	for i := range t.shards {
+		sh, _ := t.lock(uint64(i), 0)
+		c.Charged += sh.counts.Charged
+		c.Refused += sh.counts.Refused
+		c.WouldRefuse += sh.counts.WouldRefuse
+		c.Overflowed += sh.counts.Overflowed
+		c.InFlight += sh.counts.InFlight
+		sh.mu.Unlock()
+	}
+	return c
+}
+
+// Stats describes a tracker's table.
 type Stats struct {
-	Counts
 	Keys      int    // slots in use, some perhaps lapsed and not yet reclaimed
 	Reclaimed uint64 // lapsed slots freed for reuse
 }
@@ -188,11 +201,6 @@ func (t *Tracker) Stats(now int64) Stats {
 			s.Reclaimed += tab.reclaimed
 		}
 		sh.swept = (sh.swept + groupsPerCall) % max(len(sh.main.groups), 1)
-		s.Charged += sh.counts.Charged
-		s.Refused += sh.counts.Refused
-		s.WouldRefuse += sh.counts.WouldRefuse
-		s.Overflowed += sh.counts.Overflowed
-		s.InFlight += sh.counts.InFlight
 		sh.mu.Unlock()
 	}
 	return s

@@ -1,0 +1,35 @@
+// Package admission decides who gets in, before any expensive work. It knows
+// no protocol: packages httpguard, udpguard and tcpguard are adapters over it,
+// and a [Gate] can guard anything else, such as an RPC or a chat event,
+// directly.
+//
+// # Stages
+//
+// A request passes up to four stages, cheapest first:
+//
+//  1. Screen: the allow and deny lists, countries and the [Brake].
+//  2. Source: the limits by address, by network and for everybody.
+//  3. Identity: the limits by identity, at each [Ticket.Identify].
+//  4. Settle: [Ticket.Done] frees slots and charges failures, exactly once.
+//
+// [Gate.Admit] runs the first two.
+//
+// # Promises
+//
+// Within one process, the tracked keys never pass the policy's ceiling, and a
+// key that owes something or has work in flight is never dropped. No limit
+// admits more than it allows, under any interleaving. A stage charges all its
+// limits or none, so a refusal spends nothing and adds no key. Ordinary
+// traffic cannot spend what is reserved for critical work. No credential or
+// address is kept in a tracker or shown in an error, a log or a statistic.
+//
+// A gate does not queue, delay or adapt its limits, and it starts no goroutine.
+// No key table defeats a botnet in every network: the server and the clients
+// it already knows are protected, and newcomers compete.
+//
+// # Lock order
+//
+// A ticket's lock comes first. A stage then locks one shard of each of its
+// limits' trackers, oldest tracker first and global ones last. Observers and
+// loggers are called with no lock held.
+package admission

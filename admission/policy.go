@@ -1,0 +1,214 @@
+package admission
+
+import (
+	"strings"
+	"time"
+
+	"github.com/weir/weir/budget"
+)
+
+// A Policy is plain data that says who gets in. A zero value always means the
+// default, never "off", so the zero Policy enforces the default limits.
+type Policy struct {
+	// Mode is the mode of the deny rules, and of each limit that names none.
+	Mode Mode `yaml:"mode"`
+
+	// Strict makes it an error to leave any ceiling to its default.
+	Strict bool `yaml:"strict"`
+
+	// Keys bounds the key tables. Each keyed limit has an even share.
+	Keys budget.Keys `yaml:"keys"`
+
+	// Allow and Deny hold addresses, CIDRs and ranges; AllowFiles and
+	// DenyFiles name files of them, which are read by New and by each Update.
+	// Deny wins, and an allow list that is not empty refuses everybody else.
+	Allow      []string `yaml:"allow"`
+	AllowFiles []string `yaml:"allow_files"`
+	Deny       []string `yaml:"deny"`
+	DenyFiles  []string `yaml:"deny_files"`
+
+	// Exempt addresses skip the limits by address and by network.
+	Exempt []string `yaml:"exempt"`
+
+	// Countries needs [WithGeo].
+	Countries Countries `yaml:"countries"`
+
+	// SniffErrors says what becomes of a peer when the sniffer fails; by
+	// default Deny.
+	SniffErrors Access `yaml:"sniff_errors"`
+
+	// Limits are shared by all routes but the isolated ones. They replace the
+	// default limits. For none at all, set NoDefaults.
+	Limits     []Limit `yaml:"limits"`
+	NoDefaults bool    `yaml:"no_defaults"`
+
+	// Routes are the kinds of work that a [Request] can name. A guard's Config
+	// has a field of its own for them, and this one must then be empty.
+	Routes []Route `yaml:"routes"`
+}
+
+// A Mode says whether refusals are real.
+type Mode string
+
+// The modes. The default is Enforce.
+const (
+	Enforce Mode = "enforce"
+	Shadow  Mode = "shadow" // count what would be refused, and admit it; never relaxes an allow list
+)
+
+// Access is the fate of a kind of peer.
+type Access string
+
+// The two fates.
+const (
+	Allow Access = "allow"
+	Deny  Access = "deny"
+)
+
+// Countries screens clients by ISO 3166-1 alpha-2 code. Deny wins, and an allow
+// list that is not empty refuses everybody else. Isolated routes skip it.
+type Countries struct {
+	Allow []string `yaml:"allow"`
+	Deny  []string `yaml:"deny"`
+
+	// Private is for private, loopback and link-local clients and those with
+	// no address; Unknown is for public ones that the database gives no
+	// country. Each defaults to Deny if there is an allow list, else to Allow.
+	Private Access `yaml:"private"`
+	Unknown Access `yaml:"unknown"`
+}
+
+// A Limit is one budget for each key. It needs a Rate or a Window, a
+// Concurrency cap, or both.
+type Limit struct {
+	// Name is unique in the policy, and is shown to refused clients. It has 1
+	// to 64 letters, digits, '.', '-' or '_'. An update keeps what clients
+	// have spent on a limit whose name and key stay the same.
+	Name string `yaml:"name"`
+
+	By By `yaml:"by"`
+
+	// IPv4Prefix and IPv6Prefix change the size of the networks that ByAddress
+	// and ByNetwork count together. With [budget.None] the limit does not
+	// apply to that family.
+	IPv4Prefix int `yaml:"ipv4_prefix" weir:"none"`
+	IPv6Prefix int `yaml:"ipv6_prefix" weir:"none"`
+
+	// Rate refills a token bucket that holds Burst tokens; by default the
+	// rate's count.
+	Rate  budget.Rate `yaml:"rate"`
+	Burst int         `yaml:"burst"`
+
+	// Window allows a count in a fixed period that starts at the key's first
+	// charge. A span of that length may see twice the count.
+	Window budget.Rate `yaml:"window"`
+
+	// Concurrency caps the requests in flight.
+	Concurrency int `yaml:"concurrency"`
+
+	// Reserve is kept for critical requests.
+	Reserve budget.Reserve `yaml:"reserve"`
+
+	Charge Charge `yaml:"charge"`
+
+	// Ban keeps a key that was refused for want of tokens refused this long.
+	// Refusals do not extend it, and it does not close the reserve.
+	Ban time.Duration `yaml:"ban"`
+
+	// Plans are variants of a limit by identity, chosen by
+	// keying.Identity.WithPlan.
+	Plans map[string]Plan `yaml:"plans"`
+
+	// For narrows a datagram limit to verified or to unverified peers.
+	For Peers `yaml:"for"`
+
+	// Mode defaults to the policy's.
+	Mode Mode `yaml:"mode"`
+}
+
+// By says what a limit counts together.
+type By string
+
+// The keys that need no identity.
+const (
+	ByGlobal  By = "global"  // everybody
+	ByAddress By = "address" // an IPv4 address or an IPv6 /64
+	ByNetwork By = "network" // an IPv4 /24 or an IPv6 /56
+)
+
+const identityPrefix = "identity."
+
+// ByIdentity counts by what the application supplies under name.
+func ByIdentity(name string) By { return By(identityPrefix + name) }
+
+// Identity returns the name given to [ByIdentity], or "" for any other key.
+func (b By) Identity() string {
+	if name, ok := strings.CutPrefix(string(b), identityPrefix); ok {
+		return name
+	}
+	return ""
+}
+
+// Charge says what spends a limit's tokens.
+type Charge string
+
+// The things that can be charged. The default is ChargeRequest.
+const (
+	ChargeRequest Charge = "request"
+
+	// ChargeFailure makes a failure budget. A request holds one token until
+	// its verdict, so that concurrent guesses cannot overshoot, and spends it
+	// only by failing.
+	ChargeFailure Charge = "failure"
+)
+
+// Peers selects datagram senders by whether they have proved their address.
+type Peers string
+
+// The selections. The default is AllPeers.
+const (
+	AllPeers        Peers = "all"
+	VerifiedPeers   Peers = "verified"
+	UnverifiedPeers Peers = "unverified"
+)
+
+// A Plan replaces some of a limit's numbers. What it leaves out is the limit's,
+// except that the burst of a plan with its own rate defaults to that count.
+type Plan struct {
+	Rate        budget.Rate `yaml:"rate"`
+	Burst       int         `yaml:"burst"`
+	Window      budget.Rate `yaml:"window"`
+	Concurrency int         `yaml:"concurrency"`
+}
+
+// A Route is a kind of work with rules of its own.
+type Route struct {
+	// Name is unique among the routes, and spelled like a limit's.
+	Name string `yaml:"name"`
+
+	Class Class `yaml:"class"`
+
+	// Limits apply on top of the policy's shared ones. Use names limits that
+	// are defined elsewhere in the policy, to draw on the same budgets.
+	Limits []Limit  `yaml:"limits"`
+	Use    []string `yaml:"use"`
+
+	// Cost is the tokens that a request takes from each limit; by default 1.
+	Cost int `yaml:"cost"`
+
+	// Allow, unless empty, refuses every other address before any charge.
+	Allow []string `yaml:"allow"`
+
+	// StayOpen exempts the route from the brake, as an isolated one always is.
+	StayOpen bool `yaml:"stay_open"`
+}
+
+// A Class says which budgets a route draws on.
+type Class string
+
+// The classes. The default is Normal.
+const (
+	Normal   Class = "normal"   // stops short of each limit's reserve
+	Critical Class = "critical" // may use the reserves
+	Isolated Class = "isolated" // has only its own limits
+)

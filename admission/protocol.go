@@ -1,0 +1,41 @@
+package admission
+
+import "github.com/weir/weir/budget"
+
+// A Protocol adapts gates to one kind of traffic. It is for authors of guards;
+// others use [New], which is the zero Protocol's.
+type Protocol struct {
+	// Name labels the gate in logs and statistics; by default "gate".
+	// [WithName] overrides it.
+	Name string
+
+	// RoutesSetting is what errors call the list of routes; by default "routes".
+	RoutesSetting string
+
+	// Defaults are the limits of a policy that has none; by default
+	// [DefaultLimits].
+	Defaults []Limit
+
+	// Datagrams says that source addresses can be forged and refusals are
+	// silent. Only a verified request can then cause a ban, and a refusal
+	// names the first limit that refused, not the one with the longest wait.
+	Datagrams bool
+
+	// Outcomes says that the guard calls [Ticket.Report] when asked to.
+	Outcomes bool
+
+	// Stats, if set, adds the guard's own figures to [Gate.Stats].
+	Stats func(*Stats)
+}
+
+// DefaultLimits returns the limits of a policy that has none. They suit a web
+// server.
+func DefaultLimits() []Limit {
+	tenth := budget.Reserve{Percent: 10}
+	return []Limit{
+		{Name: "address", By: ByAddress, Rate: budget.PerSecond(50), Burst: 200, Concurrency: 64},
+		{Name: "network", By: ByNetwork, Rate: budget.PerSecond(400), Burst: 1600, Reserve: tenth},
+		{Name: "site", By: ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48, Rate: budget.PerSecond(1600), Burst: 6400},
+		{Name: "server", By: ByGlobal, Concurrency: 2048, Reserve: tenth},
+	}
+}

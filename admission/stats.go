@@ -1,0 +1,132 @@
+package admission
+
+// Stats is a gate's state and its totals since it was made. It holds no name
+// but the policy's own. The totals of a route or a limit last as long as its
+// name stays in the policy.
+type Stats struct {
+	Name   string       `json:"name"`
+	Shadow bool         `json:"shadow"` // by the policy's mode or the kill switch
+	Routes []RouteStats `json:"routes"` // first the requests outside any route, with an empty name
+	Limits []LimitStats `json:"limits"`
+	Sniffs SniffStats   `json:"sniffs,omitzero"`
+
+	// UntrustedHeaders counts HTTP requests in which a private or loopback
+	// peer that is not a trusted proxy sent the client header.
+	UntrustedHeaders uint64 `json:"untrusted_headers,omitzero"`
+
+	// Sessions, VerifiedSessions and MaxSessions describe a UDP guard's
+	// session table.
+	Sessions         int `json:"sessions,omitzero"`
+	VerifiedSessions int `json:"verified_sessions,omitzero"`
+	MaxSessions      int `json:"max_sessions,omitzero"`
+
+	// KernelDrops counts the datagrams that the kernel dropped, by the socket
+	// filter or for want of buffer, where the system reports it.
+	KernelDrops uint64 `json:"kernel_drops,omitzero"`
+}
+
+// RouteStats counts a route's requests. Each is in flight, or is counted once
+// by how it ended.
+type RouteStats struct {
+	Name     string `json:"name"`
+	InFlight int64  `json:"in_flight"` // requests with a live ticket
+
+	// Without [Gate.CountOutcomes], errors count as OK.
+	OK          uint64 `json:"ok"`
+	ClientError uint64 `json:"client_error"`
+	ServerError uint64 `json:"server_error"`
+	Cached      uint64 `json:"cached"` // over budget, and answered from a cache
+
+	Refused     map[Reason]uint64 `json:"refused,omitempty"`
+	WouldRefuse map[Reason]uint64 `json:"would_refuse,omitempty"` // admitted by shadow mode
+
+	// Unidentified counts the OK requests that never supplied the identity of
+	// one of the route's own limits.
+	Unidentified uint64 `json:"unidentified,omitzero"`
+}
+
+// LimitStats describes a limit. A request that several limits refuse is counted
+// by each.
+type LimitStats struct {
+	Name   string `json:"name"`
+	Shadow bool   `json:"shadow"`
+
+	Charged     uint64 `json:"charged"`
+	Refused     uint64 `json:"refused"`
+	WouldRefuse uint64 `json:"would_refuse"`
+	InFlight    int64  `json:"in_flight"` // slots and holds in use
+
+	// The key table; all zero for a global limit. Keys may count some that
+	// have stopped owing anything.
+	Keys       int    `json:"keys"`
+	MaxKeys    int    `json:"max_keys"`
+	Reclaimed  uint64 `json:"reclaimed"`  // slots freed for reuse
+	Overflowed uint64 `json:"overflowed"` // requests whose key found no room
+}
+
+// SniffStats counts a sniffer's answers.
+type SniffStats struct {
+	Unrecognised uint64 `json:"unrecognised"`
+	Recognised   uint64 `json:"recognised"`
+	Rejected     uint64 `json:"rejected"`
+	Errors       uint64 `json:"errors"`
+}
+
+// Stats reads the gate's counters. It is meant for a scrape or a status page,
+// not for every request.
+func (g *Gate) Stats() Stats {
+	s, killed := g.current.Load(), g.killed.Load()
+	stats := Stats{
+		Name: g.name, Shadow: killed || s.policy.Mode == Shadow,
+		Routes: []RouteStats{s.fallback.stats()},
+		Sniffs: SniffStats{
+			g.sniffs.verdicts[Unrecognised].Load(), g.sniffs.verdicts[Recognised].Load(),
+			g.sniffs.verdicts[Rejected].Load(), g.sniffs.errors.Load(),
+		},
+	}
+	for _, r := range s.policy.Routes {
+		stats.Routes = append(stats.Routes, s.routes[r.Name].stats())
+	}
+	now, room := g.clock.Now(), s.policy.room()
+	for _, l := range s.limits {
+		counts, table := l.tracker.Counts(), l.tracker.Stats(now)
+		ls := LimitStats{
+			Name: l.name, Shadow: killed || l.shadow || l.shadowed.Load(),
+			Charged: counts.Charged, Refused: counts.Refused, WouldRefuse: counts.WouldRefuse, InFlight: counts.InFlight,
+			Keys: table.Keys, Reclaimed: table.Reclaimed, Overflowed: counts.Overflowed,
+		}
+		if !l.global {
+			ls.MaxKeys = room.Keys
+		}
+		stats.Limits = append(stats.Limits, ls)
+	}
+	if g.protocol.Stats != nil {
+		g.protocol.Stats(&stats)
+	}
+	return stats
+}
+
+// CountOutcomes makes the gate's guard tell client and server errors from
+// successes from now on, if it can. That costs a little for each request, so it
+// is off until something that shows statistics asks for it.
+func (g *Gate) CountOutcomes() { g.reported.Store(g.protocol.Outcomes) }
+
+func (r *route) stats() RouteStats {
+	t := &r.tally
+	done := t.sum(closed) // before opened, so that the difference is never negative
+	s := RouteStats{
+		Name: r.name, InFlight: int64(t.sum(opened) - done),
+		OK: t.sum(counter(OK)), ClientError: t.sum(counter(ClientError)), ServerError: t.sum(counter(ServerError)),
+		Cached: t.sum(counter(cached)), Unidentified: r.unidentified.Load(),
+		Refused: map[Reason]uint64{}, WouldRefuse: map[Reason]uint64{},
+	}
+	for reason := range Reason(reasons) {
+		if n := t.sum(refused + counter(reason)); n > 0 {
+			s.Refused[reason] = n
+		}
+		if n := t.sum(wouldRefuse + counter(reason)); n > 0 {
+			s.WouldRefuse[reason] = n
+		}
+	}
+	return s
+}
