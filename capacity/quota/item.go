@@ -1,0 +1,154 @@
+package quota
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/weir/weir/internal/sqlstore"
+)
+
+// Amounts says how much of each resource something holds.
+type Amounts map[Resource]int64
+
+// An Item is something that a scope holds, such as a file or a document.
+type Item struct {
+	ID      string
+	Amounts Amounts
+}
+
+// Put records that the item id now holds amounts, in place of whatever it held
+// before. Repeating a call therefore changes nothing.
+//
+// If any amount would grow past the project's or the tenant's ceiling, Put
+// changes nothing and returns an [*ExceededError]. Amounts that shrink or stay
+// the same are always accepted, even above a ceiling.
+func (l *Ledger) Put(ctx context.Context, scope Scope, id string, amounts Amounts) error {
+	if id == "" {
+		return errors.New("quota: the item's ID is empty: give each item its own")
+	}
+	if err := sqlstore.CheckText("the item's ID", id, maxID); err != nil {
+		return wrap(err)
+	}
+	for resource, amount := range amounts {
+		if err := l.checkResource(resource); err != nil {
+			return wrap(err)
+		}
+		if amount < 0 {
+			return fmt.Errorf("quota: Amounts[%q]: %d: want 0 or more", resource, amount)
+		}
+	}
+	return l.write(ctx, scope, func(tx *sqlstore.Tx) error {
+		old, err := sqlstore.Collect(tx, scanHolding, `DELETE FROM weir_quota_item
+			WHERE tenant = $1 AND project = $2 AND id = $3 RETURNING id, resource, amount`, scope.Tenant, scope.Project, id)
+		if err != nil {
+			return err
+		}
+		changes := Amounts{}
+		for _, h := range old {
+			changes[h.resource] = -h.amount
+		}
+		for resource, amount := range amounts {
+			changes[resource] += amount
+			if _, err := tx.Exec(`INSERT INTO weir_quota_item (tenant, project, id, resource, amount) VALUES ($1, $2, $3, $4, $5)`,
+				scope.Tenant, scope.Project, id, string(resource), amount); err != nil {
+				return err
+			}
+		}
+		for _, resource := range slices.Sorted(maps.Keys(changes)) {
+			for _, level := range scope.levels() {
+				if err := l.adjust(tx, level, resource, changes[resource]); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// Delete frees what an item holds. An unknown item is not an error.
+func (l *Ledger) Delete(ctx context.Context, scope Scope, id string) error {
+	return l.Put(ctx, scope, id, nil)
+}
+
+// DeleteAll forgets a project, or a tenant with all its projects: every item
+// and every ceiling set for it.
+func (l *Ledger) DeleteAll(ctx context.Context, scope Scope) error {
+	return l.write(ctx, scope, func(tx *sqlstore.Tx) error {
+		const within = ` WHERE tenant = $1 AND (project = $2 OR $2 = '')`
+		if _, err := tx.Exec(`DELETE FROM weir_quota_item`+within, scope.Tenant, scope.Project); err != nil {
+			return err
+		}
+		freed, err := sqlstore.Collect(tx, scanHolding, `DELETE FROM weir_quota_scope`+within+` RETURNING '', resource, used`,
+			scope.Tenant, scope.Project)
+		if err != nil || scope.Project == "" {
+			return err
+		}
+		for _, h := range freed {
+			if err := l.adjust(tx, Scope{Tenant: scope.Tenant}, h.resource, -h.amount); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Items returns the next 1,000 items put in exactly this scope whose IDs sort
+// after the given one, for checking the ledger against what is really stored.
+// Begin with "", and stop at an empty page.
+func (l *Ledger) Items(ctx context.Context, scope Scope, after string) ([]Item, error) {
+	if err := cmp.Or(scope.check(), sqlstore.CheckText("the item's ID", after, maxID)); err != nil {
+		return nil, wrap(err)
+	}
+	var holdings []holding
+	err := l.store.Read(ctx, func(tx *sqlstore.Tx) (err error) {
+		holdings, err = sqlstore.Collect(tx, scanHolding, `SELECT id, resource, amount FROM weir_quota_item
+			WHERE tenant = $1 AND project = $2 AND id IN (
+				SELECT DISTINCT id FROM weir_quota_item WHERE tenant = $1 AND project = $2 AND id > $3 ORDER BY id LIMIT 1000)
+			ORDER BY id`, scope.Tenant, scope.Project, after)
+		return err
+	})
+	if err != nil {
+		return nil, wrap(err)
+	}
+	var items []Item
+	for i, h := range holdings {
+		if i == 0 || h.id != holdings[i-1].id {
+			items = append(items, Item{ID: h.id, Amounts: Amounts{}})
+		}
+		items[len(items)-1].Amounts[h.resource] = h.amount
+	}
+	return items, nil
+}
+
+// adjust changes one level's use, unless that is growth past its ceiling.
+func (l *Ledger) adjust(tx *sqlstore.Tx, level Scope, resource Resource, change int64) error {
+	if change == 0 {
+		return nil
+	}
+	used, ceiling, err := l.standing(tx, level, resource)
+	if err != nil {
+		return err
+	}
+	if change > 0 && change > bound(ceiling)-used {
+		return &ExceededError{Resource: resource, Scope: level, Limit: bound(ceiling), Observed: sum(used, change)}
+	}
+	_, err = tx.Exec(`INSERT INTO weir_quota_scope (tenant, project, resource, used) VALUES ($1, $2, $3, $4)
+		ON CONFLICT (tenant, project, resource) DO UPDATE SET used = excluded.used`,
+		level.Tenant, level.Project, string(resource), used+change)
+	return err
+}
+
+type holding struct {
+	id       string
+	resource Resource
+	amount   int64
+}
+
+func scanHolding(row sqlstore.Scanner) (h holding, err error) {
+	err = row.Scan(&h.id, &h.resource, &h.amount)
+	return h, err
+}

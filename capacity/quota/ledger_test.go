@@ -1,0 +1,223 @@
+package quota_test
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/weir/weir/capacity/quota"
+	"github.com/weir/weir/internal/testdb"
+)
+
+func TestMain(m *testing.M) { testdb.Main(m) }
+
+const documents quota.Resource = "documents"
+
+var (
+	acme     = quota.Scope{Tenant: "acme"}
+	site     = quota.Scope{Tenant: "acme", Project: "site"}
+	shop     = quota.Scope{Tenant: "acme", Project: "shop"}
+	other    = quota.Scope{Tenant: "o'ther", Project: "site"}
+	ceilings = quota.Ceilings{quota.Storage: {Tenant: 100, Project: 60}, documents: {Tenant: 3}}
+)
+
+func open(t *testing.T, d testdb.Database, c quota.Ceilings) *quota.Ledger {
+	t.Helper()
+	l, err := quota.Open(t.Context(), d.Open(t), c)
+	ok(t, err)
+	return l
+}
+
+func size(n int64) quota.Amounts { return quota.Amounts{quota.Storage: n} }
+
+func wantStorage(t *testing.T, l *quota.Ledger, scope quota.Scope, used, ceiling, room int64) {
+	t.Helper()
+	got, err := l.Balance(t.Context(), scope, quota.Storage)
+	if want := (quota.Balance{Used: used, Ceiling: ceiling, Room: room}); err != nil || got != want {
+		t.Errorf("%v: got %+v, %v; want %+v", scope, got, err, want)
+	}
+}
+
+func TestGrowthStopsAtEitherCeiling(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		l, ctx := open(t, d, ceilings), t.Context()
+		for range 2 { // the second time is a retry
+			ok(t, l.Put(ctx, site, "a", size(60)))
+		}
+		if e := exceeded(t, l.Put(ctx, site, "b", size(1)), quota.Storage); *e != (quota.ExceededError{quota.Storage, site, 60, 61}) {
+			t.Errorf("got %+v", e)
+		}
+		if e := exceeded(t, l.Put(ctx, shop, "a", size(41)), quota.Storage); *e != (quota.ExceededError{quota.Storage, acme, 100, 101}) {
+			t.Errorf("got %+v", e)
+		}
+		_ = exceeded(t, l.Put(ctx, site, "a", size(math.MaxInt64)), quota.Storage)
+		ok(t, l.Put(ctx, other, "a", size(60)))
+		ok(t, l.Put(ctx, acme, "a", size(5)))
+
+		l = open(t, d, ceilings) // a restart
+		wantStorage(t, l, site, 60, 60, 0)
+		wantStorage(t, l, shop, 0, 60, 35)
+		wantStorage(t, l, acme, 65, 100, 35)
+	})
+}
+
+func TestARefusalChargesNoResource(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		l := open(t, d, ceilings)
+		_ = exceeded(t, l.Put(t.Context(), site, "a", quota.Amounts{documents: 3, quota.Storage: 61}), quota.Storage)
+		ok(t, l.Put(t.Context(), site, "b", quota.Amounts{documents: 3}))
+		_ = exceeded(t, l.Put(t.Context(), shop, "c", quota.Amounts{documents: 1, quota.Storage: 1}), documents)
+		wantStorage(t, l, acme, 0, 100, 100)
+	})
+}
+
+func TestAboveTheCeilingOnlyGrowthIsRefused(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		l, ctx := open(t, d, ceilings), t.Context()
+		ok(t, l.Put(ctx, site, "a", size(30)))
+		ok(t, l.Put(ctx, site, "b", quota.Amounts{quota.Storage: 30, documents: 1}))
+		ok(t, l.SetCeiling(ctx, acme, quota.Storage, 0))
+
+		l = open(t, d, quota.Ceilings{quota.Storage: ceilings[quota.Storage]}) // documents are no longer counted
+		wantStorage(t, l, site, 60, 0, 0)
+		ok(t, l.Put(ctx, site, "a", size(30)))
+		ok(t, l.Put(ctx, site, "a", size(20)))
+		_ = exceeded(t, l.Put(ctx, site, "a", size(21)), quota.Storage)
+		for range 2 {
+			ok(t, l.Delete(ctx, site, "b"))
+		}
+		for _, ceiling := range []int64{1000, quota.Unlimited} { // neither passes the platform's
+			ok(t, l.SetCeiling(ctx, acme, quota.Storage, ceiling))
+			wantStorage(t, l, acme, 20, 100, 80)
+		}
+	})
+}
+
+func TestUnlimitedNeverWraps(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		l := open(t, d, quota.Ceilings{quota.Storage: {Tenant: quota.Unlimited}})
+		ok(t, l.Put(t.Context(), site, "a", size(math.MaxInt64)))
+		if l.Put(t.Context(), shop, "b", size(1)) == nil {
+			t.Error("the tenant's use wrapped")
+		}
+		wantStorage(t, l, acme, math.MaxInt64, quota.Unlimited, quota.Unlimited)
+	})
+}
+
+func TestDeleteAll(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		l, ctx := open(t, d, ceilings), t.Context()
+		for _, scope := range []quota.Scope{site, shop, other} {
+			ok(t, l.Put(ctx, scope, "a", size(10)))
+		}
+		ok(t, l.DeleteAll(ctx, site))
+		ok(t, l.Delete(ctx, site, "a"))
+		wantStorage(t, l, acme, 10, 100, 90)
+		ok(t, l.DeleteAll(ctx, acme))
+		ok(t, l.Put(ctx, shop, "a", size(1)))
+		wantStorage(t, l, acme, 1, 100, 99)
+		wantStorage(t, l, other, 10, 60, 50)
+	})
+}
+
+// together runs work on several instances at once.
+func together(t *testing.T, d testdb.Database, work func(l *quota.Ledger, instance int)) {
+	var wg sync.WaitGroup
+	ledgers := []*quota.Ledger{open(t, d, ceilings), open(t, d, ceilings), open(t, d, ceilings)}
+	for i := range 6 {
+		wg.Go(func() { work(ledgers[i%len(ledgers)], i) })
+	}
+	wg.Wait()
+}
+
+func TestInstancesNeverPassACeilingTogether(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		var accepted atomic.Int64
+		together(t, d, func(l *quota.Ledger, instance int) {
+			for i := range 10 {
+				if l.Put(t.Context(), quota.Scope{Tenant: "acme", Project: fmt.Sprint(instance)}, fmt.Sprint(i), size(3)) == nil {
+					accepted.Add(1)
+				}
+			}
+		})
+		if accepted.Load() != 33 {
+			t.Errorf("%d items of 3 bytes were accepted under a ceiling of 100", accepted.Load())
+		}
+	})
+}
+
+func TestUseAlwaysEqualsTheItems(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		scopes := []quota.Scope{site, shop, acme}
+		together(t, d, func(l *quota.Ledger, instance int) {
+			random := rand.New(rand.NewPCG(1, uint64(instance)))
+			for range 25 {
+				scope, id := scopes[random.IntN(3)], fmt.Sprint(random.IntN(3))
+				err := l.Put(t.Context(), scope, id, size(random.Int64N(40)))
+				if random.IntN(4) == 0 {
+					err = l.Delete(t.Context(), scope, id)
+				}
+				if _, refused := errors.AsType[*quota.ExceededError](err); err != nil && !refused {
+					t.Error(err)
+				}
+			}
+		})
+		l := open(t, d, ceilings)
+		var held int64
+		for _, scope := range scopes {
+			items, err := l.Items(t.Context(), scope, "")
+			ok(t, err)
+			for _, item := range items {
+				held += item.Amounts[quota.Storage]
+			}
+		}
+		wantStorage(t, l, acme, held, 100, 100-held)
+	})
+}
+
+func TestLedgerRefusesBadInput(t *testing.T) {
+	d, ctx := testdb.SQLite(t), t.Context()
+	l := open(t, d, ceilings)
+	_, none := quota.Open(ctx, d.Open(t), nil)
+	_, zero := quota.Open(ctx, d.Open(t), quota.Ceilings{documents: {Project: 1}})
+	for want, err := range map[string]error{
+		"no ceilings":                     none,
+		`Ceilings["documents"].Tenant: 0`: zero,
+		"Scope.Tenant is empty":           l.DeleteAll(ctx, quota.Scope{}),
+		"ID is empty":                     l.Put(ctx, site, "", size(1)),
+		"ID is not text":                  l.Put(ctx, site, "\x00", size(1)),
+		"-1: want 0 or more":              l.Put(ctx, site, "a", size(-1)),
+		`"seats" has no ceiling`:          l.Put(ctx, site, "a", quota.Amounts{"seats": 1}),
+		"ceiling -2":                      l.SetCeiling(ctx, site, documents, -2),
+	} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestVersion1StaysReadable(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		fixture, err := os.ReadFile("testdata/v1." + d.Driver + ".sql")
+		ok(t, err)
+		_, err = d.Open(t).Exec(string(fixture))
+		ok(t, err)
+		l, ctx := open(t, d, ceilings), t.Context()
+		wantStorage(t, l, site, 30, 40, 10)
+		for after, want := range map[string]string{
+			"": "[{a map[documents:1 storage_bytes:10]} {b map[storage_bytes:20]}]", "a": "[{b map[storage_bytes:20]}]", "b": "[]",
+		} {
+			if items, err := l.Items(ctx, site, after); err != nil || fmt.Sprint(items) != want {
+				t.Errorf("after %q: got %v, %v", after, items, err)
+			}
+		}
+		ok(t, l.Put(ctx, site, "a", size(5)))
+		wantStorage(t, l, acme, 25, 100, 75)
+	})
+}

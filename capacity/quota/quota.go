@@ -1,0 +1,76 @@
+// Package quota bounds what tenants store.
+//
+// A [Transfer] receives uploads and unpacks archives into a folder, within
+// [Limits] and all or nothing. [Copy] bounds any other stream. A [Ledger] keeps
+// storage and entity ceilings per tenant and project in SQLite or PostgreSQL.
+// Each works without the others.
+package quota
+
+import (
+	"errors"
+	"fmt"
+	"math"
+)
+
+// Unlimited lifts a limit or a ceiling.
+const Unlimited = -1
+
+// ErrBadInput is wrapped by errors that are the sender's doing but pass no
+// limit: a broken stream, a corrupt archive, an unsafe or repeated name.
+var ErrBadInput = errors.New("quota: bad input")
+
+// A Resource is something that is counted against a limit or a ceiling.
+// Applications name their own for a [Ledger], such as "documents".
+type Resource string
+
+// Storage is the usual name in a [Ledger] for stored bytes.
+const Storage Resource = "storage_bytes"
+
+// The resources that [Limits] bound.
+const (
+	FileBytes  Resource = "file_bytes"
+	TotalBytes Resource = "total_bytes"
+	Files      Resource = "files"
+	Depth      Resource = "depth"
+	// ArchiveBytes is the size of an archive's own headers and encoding. Its
+	// limit follows from the others, and no ordinary archive comes near it.
+	ArchiveBytes Resource = "archive_bytes"
+)
+
+// An ExceededError reports growth refused at a limit or a ceiling.
+type ExceededError struct {
+	Resource Resource
+	Scope    Scope // whose ceiling it was; zero for a transfer's limit
+	Limit    int64
+	// Observed is what the use would have become. For a stream it is a lower
+	// bound, since reading stops at the limit.
+	Observed int64
+}
+
+func (e *ExceededError) Error() string {
+	whose := "the limit"
+	switch {
+	case e.Scope.Project != "":
+		whose = "the project's ceiling"
+	case e.Scope.Tenant != "":
+		whose = "the tenant's ceiling"
+	}
+	return fmt.Sprintf("quota: %s would reach %d; %s is %d", e.Resource, e.Observed, whose, e.Limit)
+}
+
+func badInput(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrBadInput, fmt.Errorf(format, args...))
+}
+
+// bound turns Unlimited into a number that can be compared.
+func bound(limit int64) int64 {
+	if limit == Unlimited {
+		return math.MaxInt64
+	}
+	return limit
+}
+
+// sum adds two amounts that are not negative, and saturates instead of wrapping.
+func sum(a, b int64) int64 {
+	return a + min(b, math.MaxInt64-a)
+}

@@ -1,0 +1,83 @@
+package quota
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"time"
+)
+
+// stagePrefix begins the name of the folder where a transfer's files gather.
+const stagePrefix = ".weir-partial-"
+
+// Commit moves the files into the destination. It replaces and merges nothing:
+// if the name of a top-level file or folder is taken, it adds none, and its
+// error wraps [fs.ErrExist]. It does not wait for the disk.
+func (t *Transfer) Commit() error {
+	return t.try(func() error {
+		entries, err := fs.ReadDir(t.stage.FS(), ".")
+		if err != nil {
+			return fmt.Errorf("quota: %w", err)
+		}
+		for i, e := range entries {
+			if err := t.publish(e); err != nil {
+				for _, published := range entries[:i] {
+					err = errors.Join(err, t.dest.RemoveAll(published.Name()))
+				}
+				return err
+			}
+		}
+		_ = t.Close() // the files are in place, and Sweep removes what is left
+		return nil
+	})
+}
+
+func (t *Transfer) publish(e fs.DirEntry) error {
+	name, staged := e.Name(), path.Join(t.stageName, e.Name())
+	// Unlike a rename, a link cannot replace a file that appears meanwhile.
+	if !e.IsDir() && t.dest.Link(staged, name) == nil {
+		return nil
+	}
+	if _, err := t.dest.Lstat(name); err == nil {
+		return createError(name, fs.ErrExist)
+	}
+	return createError(name, t.dest.Rename(staged, name))
+}
+
+// Close removes all that was received, unless it has been committed. It may be
+// called more than once.
+func (t *Transfer) Close() error {
+	if t.err != nil {
+		return nil
+	}
+	t.err = errFinished
+	var err error
+	if t.stage != nil {
+		err = t.stage.Close()
+	}
+	return errors.Join(err, t.dest.RemoveAll(t.stageName), t.dest.Close())
+}
+
+// Sweep removes from dir the partial files of transfers that a crash cut
+// short. It spares those younger than age, which must exceed the time that any
+// transfer still running there may take.
+func Sweep(dir string, age time.Duration) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return fmt.Errorf("quota: %w", err)
+	}
+	defer root.Close()
+	entries, err := fs.ReadDir(root.FS(), ".")
+	for _, e := range entries {
+		if !strings.HasPrefix(e.Name(), stagePrefix) {
+			continue
+		}
+		if info, statErr := root.Lstat(e.Name()); statErr == nil && time.Since(info.ModTime()) >= age {
+			err = errors.Join(err, root.RemoveAll(e.Name()))
+		}
+	}
+	return err
+}

@@ -1,0 +1,282 @@
+package quota
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"mime/multipart"
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+var errFinished = errors.New("quota: the transfer is finished")
+
+// A Transfer adds files to a folder, all of them or none.
+//
+// Files gather in a hidden folder inside the destination until
+// [Transfer.Commit]. The first error removes them and is returned by every
+// later call, Commit included. A Transfer is not safe for concurrent use, but
+// several may share a destination.
+type Transfer struct {
+	bounds    bounds
+	dest      *os.Root
+	stage     *os.Root
+	stageName string
+	err       error // why nothing more can be done
+
+	entries int64
+	bytes   int64
+	folders map[string]bool // those that are known not to be links
+	files   []File
+	skipped []string
+}
+
+// A File is a regular file that a [Transfer] has stored.
+type File struct {
+	Name string // relative to the destination, with forward slashes
+	Size int64
+}
+
+// Begin starts a transfer into the folder dir, which must exist. Defer
+// [Transfer.Close].
+func Begin(dir string, limits Limits) (*Transfer, error) {
+	b, err := limits.bounds()
+	if err != nil {
+		return nil, err
+	}
+	t := &Transfer{bounds: b, stageName: stagePrefix + rand.Text(), folders: map[string]bool{".": true}}
+	if t.dest, err = os.OpenRoot(dir); err != nil {
+		return nil, fmt.Errorf("quota: %w", err)
+	}
+	if err = t.dest.Mkdir(t.stageName, 0o700); err == nil {
+		t.stage, err = t.dest.OpenRoot(t.stageName)
+	}
+	if err != nil {
+		return nil, t.check(fmt.Errorf("quota: %w", err))
+	}
+	return t, nil
+}
+
+// Files lists the files received so far, in order.
+func (t *Transfer) Files() []File { return slices.Clone(t.files) }
+
+// Bytes returns the size of all that has been received so far.
+func (t *Transfer) Bytes() int64 { return t.bytes }
+
+// Skipped lists the links left out under [SkipLinks].
+func (t *Transfer) Skipped() []string { return slices.Clone(t.skipped) }
+
+// Save streams src to a new file. The name may come from the sender, and may
+// have folders in it, separated by forward slashes.
+func (t *Transfer) Save(ctx context.Context, name string, src io.Reader) error {
+	return t.try(func() error { return t.add(ctx, entry{name: name, content: src}) })
+}
+
+// SaveParts saves each file of a multipart form under the last element of its
+// file name, and returns the form's other values. Those may take 1 MiB and
+// 1,000 parts.
+func (t *Transfer) SaveParts(ctx context.Context, form *multipart.Reader) (map[string][]string, error) {
+	const maxValues, maxValueBytes = 1000, 1 << 20
+	values := map[string][]string{}
+	err := t.try(func() error {
+		count, size := 0, 0
+		for {
+			part, err := form.NextPart()
+			if err == io.EOF { //nolint:errorlint // a form that is cut short gives a wrapped EOF
+				return nil
+			}
+			if err != nil {
+				return readError(ctx, err)
+			}
+			if name := part.FileName(); name != "" {
+				name = name[strings.LastIndexByte(name, '\\')+1:] // some clients send a Windows path
+				if err := t.add(ctx, entry{name: name, content: part}); err != nil {
+					return err
+				}
+				continue
+			}
+			value, err := io.ReadAll(io.LimitReader(part, maxValueBytes+1))
+			if err != nil {
+				return readError(ctx, err)
+			}
+			count, size = count+1, size+len(part.FormName())+len(value)
+			if count > maxValues || size > maxValueBytes {
+				return badInput("a form may have %d values of %d bytes in all; send more as files", maxValues, maxValueBytes)
+			}
+			values[part.FormName()] = append(values[part.FormName()], string(value))
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return values, nil
+}
+
+// try runs step unless the transfer is over, and ends it if step fails.
+func (t *Transfer) try(step func() error) error {
+	if t.err != nil {
+		return t.err
+	}
+	return t.check(step())
+}
+
+func (t *Transfer) check(err error) error {
+	if err == nil {
+		return nil
+	}
+	if cleanup := t.Close(); cleanup != nil {
+		err = errors.Join(err, cleanup)
+	}
+	t.err, t.files, t.skipped, t.bytes = err, nil, nil, 0
+	return err
+}
+
+// An entry is something that a sender wants stored.
+type entry struct {
+	name     string
+	mode     fs.FileMode
+	size     int64 // as claimed: good for refusing early, and for nothing else
+	content  io.Reader
+	target   string // of a link
+	hardLink bool
+}
+
+func (t *Transfer) add(ctx context.Context, e entry) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if err := t.count(); err != nil {
+		return err
+	}
+	name, err := cleanName(e.name)
+	if err != nil {
+		return err
+	}
+	if depth := int64(strings.Count(name, "/") + 1); depth > t.bounds.depth {
+		return &ExceededError{Resource: Depth, Limit: t.bounds.depth, Observed: depth}
+	}
+	switch {
+	case e.mode.IsDir():
+		return t.makeFolder(name)
+	case name == ".":
+		return badInput("name %.80q: want the name of a file", e.name)
+	case e.hardLink || e.mode.Type() == fs.ModeSymlink:
+		return t.addLink(ctx, name, e)
+	case e.mode.IsRegular():
+		return t.addFile(ctx, name, e)
+	default:
+		return badInput("%.80q is a device, pipe or other special file; leave it out", name)
+	}
+}
+
+func (t *Transfer) count() error {
+	if t.entries++; t.entries > t.bounds.files {
+		return &ExceededError{Resource: Files, Limit: t.bounds.files, Observed: t.entries}
+	}
+	return nil
+}
+
+// makeParent makes the folders that name implies. It never goes through
+// something that is there already, so never through a link.
+func (t *Transfer) makeParent(name string) error {
+	parent := path.Dir(name)
+	if t.folders[parent] {
+		return nil
+	}
+	if err := t.count(); err != nil {
+		return err
+	}
+	return t.makeFolder(parent)
+}
+
+func (t *Transfer) makeFolder(name string) error {
+	if t.folders[name] {
+		return nil
+	}
+	if err := t.makeParent(name); err != nil {
+		return err
+	}
+	t.folders[name] = true
+	return createError(name, t.stage.Mkdir(name, 0o755))
+}
+
+func (t *Transfer) addFile(ctx context.Context, name string, e entry) error {
+	src := &meter{ctx: ctx, src: e.content, resource: FileBytes, limit: t.bounds.fileBytes}
+	if t.bounds.totalBytes-t.bytes < t.bounds.fileBytes {
+		src.resource, src.used, src.limit = TotalBytes, t.bytes, t.bounds.totalBytes
+	}
+	if e.size > src.limit-src.used {
+		return &ExceededError{Resource: src.resource, Limit: src.limit, Observed: sum(src.used, e.size)}
+	}
+	if err := t.makeParent(name); err != nil {
+		return err
+	}
+	mode := fs.FileMode(0o644)
+	if e.mode&0o100 != 0 {
+		mode = 0o755
+	}
+	f, err := t.stage.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return createError(name, err)
+	}
+	n, err := io.Copy(f, src)
+	t.bytes += n
+	t.files = append(t.files, File{Name: name, Size: n})
+	return cmp.Or(err, f.Close())
+}
+
+func (t *Transfer) addLink(ctx context.Context, name string, e entry) error {
+	switch {
+	case t.bounds.links == RefuseLinks:
+		return badInput("%.80q is a link; leave it out", name)
+	case t.bounds.links == SkipLinks:
+		t.skipped = append(t.skipped, name)
+		return nil
+	case e.hardLink:
+		return t.addCopy(ctx, name, e)
+	}
+	target, err := cleanTarget(name, e.target)
+	if err != nil {
+		return err
+	}
+	if err := t.makeParent(name); err != nil {
+		return err
+	}
+	return createError(name, t.stage.Symlink(target, name))
+}
+
+// addCopy stores a hard link as a copy, which is what it will cost whoever
+// reads or exports the folder.
+func (t *Transfer) addCopy(ctx context.Context, name string, e entry) error {
+	target, err := cleanName(e.target)
+	if err != nil {
+		return err
+	}
+	info, err := t.stage.Lstat(target)
+	if err != nil || !info.Mode().IsRegular() {
+		return badInput("link %.80q: its target is not an earlier file", name)
+	}
+	original, err := t.stage.Open(target)
+	if err != nil {
+		return fmt.Errorf("quota: %w", err)
+	}
+	defer original.Close()
+	return t.addFile(ctx, name, entry{mode: info.Mode(), size: info.Size(), content: original})
+}
+
+func createError(name string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrExist):
+		return badInput("name %.80q: %w; rename one of them", name, fs.ErrExist)
+	default:
+		return fmt.Errorf("quota: %w", err)
+	}
+}
