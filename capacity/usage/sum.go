@@ -1,0 +1,131 @@
+package usage
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/sqlstore"
+)
+
+// countRuns counts runs, whose names are unique only within a tenant.
+const countRuns = `count(DISTINCT CASE WHEN run <> '' THEN length(tenant) || ':' || tenant || run END)`
+
+// A Query says which records to sum, and how to group them.
+type Query struct {
+	// Filter selects records. With no Tenant it selects every tenant's.
+	Filter Labels
+	// From and To select the records from From up to, but not including, To.
+	// Either may be left out.
+	From, To time.Time
+	// By groups and orders the totals. ByProject and ByRun imply ByTenant,
+	// since two tenants may use the same names.
+	By []Dimension
+	// Limit is the most totals to return: 1,000 by default, 10,000 at most.
+	Limit int
+	// After asks for the next page. It is the Labels of the last total so far.
+	After *Labels
+}
+
+// A Total is the sum of a group of records.
+type Total struct {
+	Labels  Labels // only those grouped by
+	Records int64
+	Runs    int64 // distinct runs, so not additive across groups or periods
+	Units   int64
+	// Milliseconds sums the durations, which may pass a time.Duration's 292 years.
+	Milliseconds int64
+
+	// Cost is unknown if any record's is.
+	Cost Cost
+	// CostAtLeast sums the known costs, and Unpriced counts the other records.
+	CostAtLeast int64
+	Unpriced    int64
+}
+
+// Sum adds up records in the database. Without [Query.By] it returns exactly
+// one total. A sum too large for an int64 is an error.
+func (l *Ledger) Sum(ctx context.Context, q Query) ([]Total, error) {
+	if err := q.check(); err != nil {
+		return nil, wrap(err)
+	}
+	by := q.groups()
+	scan := func(row sqlstore.Scanner) (t Total, err error) {
+		dest := []any{&t.Records, &t.Runs, &t.Units, &t.Milliseconds, &t.CostAtLeast, &t.Unpriced}
+		for _, d := range by {
+			dest = append(dest, t.Labels.fields()[d])
+		}
+		err = row.Scan(dest...)
+		if t.Unpriced == 0 {
+			t.Cost = Known(t.CostAtLeast)
+		}
+		return t, err
+	}
+	query, args := q.sql(by)
+	var totals []Total
+	err := l.store.Read(ctx, func(tx *sqlstore.Tx) (err error) {
+		totals, err = sqlstore.Collect(tx, scan, query, args...)
+		return err
+	})
+	return totals, wrap(err)
+}
+
+func (q Query) check() error {
+	for _, d := range q.By {
+		if d < 0 || d >= dimensions {
+			return fmt.Errorf("Query.By: %d: want a constant such as usage.ByTenant", d)
+		}
+	}
+	if q.Limit < 0 || q.Limit > 10_000 {
+		return fmt.Errorf("Query.Limit: %d: want 1 to 10000, and page with After", q.Limit)
+	}
+	if !q.To.IsZero() && q.To.Before(q.From) {
+		return fmt.Errorf("Query.To: %v: want a time after From", q.To)
+	}
+	return cmp.Or(q.Filter.check(), cmp.Or(q.After, &Labels{}).check(), checkTime("Query.From", q.From), checkTime("Query.To", q.To))
+}
+
+func (q Query) groups() (by []Dimension) {
+	add := func(d Dimension) {
+		if !slices.Contains(by, d) {
+			by = append(by, d)
+		}
+	}
+	for _, d := range q.By {
+		if d == ByProject || d == ByRun {
+			add(ByTenant)
+		}
+		add(d)
+	}
+	return by
+}
+
+func (q Query) sql(by []Dimension) (query string, args []any) {
+	to := int64(math.MaxInt64)
+	if !q.To.IsZero() {
+		to = q.To.UnixMicro()
+	}
+	records := selectRecords(q.Filter, q.From.UnixMicro(), to)
+	// PostgreSQL's sums are decimals, which would divide inexactly.
+	const sums = `SELECT count(*), ` + countRuns + `, coalesce(sum(units), 0),
+		CAST(coalesce(sum(duration), 0) AS BIGINT) / 1000, coalesce(sum(cost), 0), count(*) - count(cost)`
+	if len(by) == 0 {
+		return sums + records.sql(), records.args
+	}
+	var names, after []string
+	for _, d := range by {
+		names = append(names, columns[d])
+		if q.After != nil {
+			after = append(after, records.bind(*q.After.fields()[d]))
+		}
+	}
+	group := strings.Join(names, ", ")
+	if q.After != nil {
+		records.and("(" + group + ") > (" + strings.Join(after, ", ") + ")")
+	}
+	return fmt.Sprintf("%s, %s%s GROUP BY %[2]s ORDER BY %[2]s LIMIT %[4]d", sums, group, records.sql(), cmp.Or(q.Limit, 1000)), records.args
+}
