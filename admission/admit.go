@@ -1,0 +1,82 @@
+package admission
+
+import (
+	"github.com/weir/weir/internal/tracker"
+	"github.com/weir/weir/keying"
+)
+
+// Admit runs the screen and source stages. If the decision admits the request,
+// call the ticket's Done when the work is over.
+//
+//go:noinline
+func (g *Gate) Admit(r Request) (Ticket, Decision) { return g.current.Load().admit(&r) }
+
+// Admit is [Gate.Admit] under this version of the policy.
+//
+//go:noinline
+func (s *Snapshot) Admit(r Request) (Ticket, Decision) { return s.admit(&r) }
+
+// admit takes a pointer, and its callers are not inlined, because each copy of
+// a Request that has just been written stalls the processor.
+func (s *Snapshot) admit(r *Request) (Ticket, Decision) {
+	g, rt := s.gate, s.fallback
+	if r.Route != "" {
+		if rt = s.routes[r.Route]; rt == nil {
+			return Ticket{}, s.Refuse(*r, UnknownRoute)
+		}
+	}
+	var screened Decision
+	if rt.screened || g.extra.Load() != nil {
+		screened.Reason, screened.Shadow = rt.screen(r.Addr)
+	}
+	needs := rt.needs
+	if g.reported.Load() {
+		needs |= needOutcome
+	}
+	if l := rt.sole; l != nil && screened.Reason == 0 && needs == 0 && r.ordinary() && !g.killed.Load() && !l.shadowed.Load() {
+		return Ticket{}, rt.spendSole(r)
+	}
+
+	st := stage{decision: screened, ghost: screened.Shadow}
+	st.begin(rt, r)
+	if screened.Admitted() {
+		st.charge(rt.source, nil)
+	}
+	d := &st.decision
+	end := d.counter()
+	if r.Cached && !d.Admitted() && d.Limit != "" {
+		end = counter(cached)
+	}
+	var t Ticket
+	if d.Admitted() && (st.record != nil || needs != 0 || r.Keep) {
+		rec := st.keep()
+		rec.route, rec.request, rec.end = rt, *r, end
+		t, end = Ticket{rec, rec.generation, needs}, opened
+	}
+	rt.tally.add(end)
+	st.report(rt, r.Addr)
+	return t, st.decision
+}
+
+// ordinary reports whether the request asks for nothing special.
+func (r *Request) ordinary() bool {
+	return r.Cost == 0 && r.Class == "" && r.Quota == nil && !r.Keep && !r.Cached
+}
+
+// spendSole is the source stage of a route that has a sole limit.
+func (rt *route) spendSole(r *Request) (d Decision) {
+	l, g := rt.sole, rt.snapshot.gate
+	now := g.instant(r.At)
+	verdict, wait, overflowed := l.tracker.Spend(&l.spec, keying.Host(r.Addr).Mask(l.ipv4, l.ipv6), now)
+	if overflowed && l.overflows.due(now) {
+		g.logOverflow(l)
+	}
+	if verdict == tracker.Admit {
+		rt.tally.add(counter(OK))
+		return d
+	}
+	d = l.refusal(verdict, wait)
+	rt.tally.add(d.counter())
+	rt.announce(d, l, r.Addr, now)
+	return d
+}
