@@ -24,11 +24,13 @@ type Request struct {
 	// At, unless 0, saves reading the clock for each request of a batch.
 	At Instant
 
+	// Quota, unless nil, is kept up to date by Admit and by the ticket's later
+	// stages. It describes the limit that refused, or else the enforced rate or
+	// window that has the least left. If there is none it stays as it was.
+	Quota *Quota
+
 	// Verified says that a datagram's sender has proved its address.
 	Verified bool
-
-	// Quota asks for [Decision.Quota].
-	Quota bool
 
 	// Keep asks for a live ticket even if the request holds nothing, for the
 	// sake of its Enter, Refuse, Report and Sniff.
@@ -58,11 +60,6 @@ type Decision struct {
 	// admitted then. Where the wait depends on others it is one second, and
 	// where waiting cannot help it is 0.
 	RetryAfter time.Duration
-
-	// Quota describes the limit that refused, or else the enforced rate or
-	// window that has the least left. It is zero if there is none, or if the
-	// request did not ask for it.
-	Quota Quota
 }
 
 // Admitted reports whether the request may go on.

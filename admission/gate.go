@@ -74,10 +74,6 @@ func (g *Gate) Update(p Policy) error {
 	return nil
 }
 
-// Admit runs the screen and source stages. If the decision admits the request,
-// call the ticket's Done when the work is over.
-func (g *Gate) Admit(r Request) (Ticket, Decision) { return g.current.Load().Admit(r) }
-
 // Name returns the gate's name.
 func (g *Gate) Name() string { return g.name }
 
@@ -148,7 +144,7 @@ func (s *Snapshot) Refuse(r Request, reason Reason) Decision {
 	d := Decision{Reason: reason.known()}
 	rt := cmp.Or(s.routes[r.Route], s.fallback)
 	rt.tally.add(d.counter())
-	rt.announce(&d, nil, r.Addr, s.gate.instant(r.At))
+	rt.announce(d, nil, r.Addr, s.gate.instant(r.At))
 	return d
 }
 
@@ -157,41 +153,4 @@ func (g *Gate) instant(at Instant) int64 {
 		return min(int64(at), int64(clock.Horizon))
 	}
 	return g.clock.Now()
-}
-
-// Admit is [Gate.Admit] under this version of the policy.
-func (s *Snapshot) Admit(r Request) (Ticket, Decision) {
-	g, rt := s.gate, s.fallback
-	if r.Route != "" {
-		if rt = s.routes[r.Route]; rt == nil {
-			return Ticket{}, s.Refuse(r, UnknownRoute)
-		}
-	}
-	var st stage
-	st.begin(rt, &r)
-	d := &st.decision
-	if rt.screened || g.extra.Load() != nil {
-		d.Reason, d.Shadow = rt.screen(r.Addr)
-		st.ghost = d.Shadow
-	}
-	if d.Admitted() && len(rt.source) > 0 {
-		st.charge(rt.source, nil)
-	}
-
-	end := counter(OK)
-	if d.Reason != 0 || st.overflowed != nil {
-		if end = st.report(rt, r.Addr); r.Cached && !d.Admitted() && d.Limit != "" {
-			end = counter(cached)
-		}
-	}
-	needs := rt.needs
-	needs.Outcome = g.reported.Load()
-	if !d.Admitted() || st.record == nil && needs == (Needs{}) && !r.Keep {
-		rt.tally.add(end)
-		return Ticket{}, *d
-	}
-	rec := st.keep()
-	rec.route, rec.request, rec.end = rt, r, end
-	rt.tally.add(opened)
-	return Ticket{rec, rec.generation, needs}, *d
 }

@@ -37,16 +37,16 @@ func (s *sampler) claim(now int64) bool {
 func (s *sampler) since(total uint64) uint64 { return total - min(s.logged.Swap(total), total) }
 
 // announce tells the log and the observers of a refusal, by l if a limit made it.
-func (r *route) announce(d *Decision, l *limit, addr netip.Addr, now int64) {
-	g := r.snapshot.gate
+func (rt *route) announce(d Decision, l *limit, addr netip.Addr, now int64) {
+	g := rt.snapshot.gate
 	if l != nil {
 		if l.refusals.due(now) {
 			counts := l.tracker.Counts()
 			g.logRefusals(d, "limit", l.name, l.refusals.since(counts.Refused+counts.WouldRefuse))
 		}
-	} else if s := &r.refusals[d.Reason]; s.due(now) {
-		total := r.tally.sum(refused+counter(d.Reason)) + r.tally.sum(wouldRefuse+counter(d.Reason))
-		g.logRefusals(d, "route", r.name, max(s.since(total), 1))
+	} else if s := &rt.refusals[d.Reason]; s.due(now) {
+		total := rt.tally.sum(refused+counter(d.Reason)) + rt.tally.sum(wouldRefuse+counter(d.Reason))
+		g.logRefusals(d, "route", rt.name, max(s.since(total), 1))
 	}
 	if len(g.observers) == 0 {
 		return
@@ -57,11 +57,11 @@ func (r *route) announce(d *Decision, l *limit, addr netip.Addr, now int64) {
 	}
 	network, _ := origin.Prefix(bits) // the zero Addr has the zero Prefix
 	for _, observe := range g.observers {
-		observe(Event{g.name, r.name, d.Reason, d.Limit, d.Shadow, network})
+		observe(Event{g.name, rt.name, d.Reason, d.Limit, d.Shadow, network})
 	}
 }
 
-func (g *Gate) logRefusals(d *Decision, kind, name string, count uint64) {
+func (g *Gate) logRefusals(d Decision, kind, name string, count uint64) {
 	message := "weir: refused"
 	if d.Shadow {
 		message = "weir: would have refused"

@@ -16,10 +16,13 @@ type route struct {
 	// The limits of the two charging stages, each in lock order.
 	source, identity []*limit
 
+	// sole is set if an ordinary request has nothing to do but spend one token of it.
+	sole *limit
+
 	name  string
 	cost  int
 	allow *addrlist.Set
-	needs Needs
+	needs needSet
 
 	critical        bool
 	isolated        bool
@@ -43,23 +46,32 @@ func newRoute(r Route, limits []*limit) *route {
 	for _, l := range limits {
 		stage := &compiled.source
 		if l.identity != "" {
-			stage, compiled.needs.Identity = &compiled.identity, true
+			stage = &compiled.identity
+			compiled.needs |= needIdentity
 		}
 		if !slices.Contains(*stage, l) {
 			*stage = append(*stage, l)
 		}
-		compiled.needs.Verdict = compiled.needs.Verdict || l.spec.Failures()
+		if l.chargesFailures() {
+			compiled.needs |= needVerdict
+		}
 	}
 	return compiled
 }
 
 // bind makes the route ready for use, once its limits have their trackers.
-func (r *route) bind(s *Snapshot, state *routeState) {
-	r.snapshot, r.routeState = s, state
-	for _, stage := range [][]*limit{r.source, r.identity} {
+func (rt *route) bind(s *Snapshot, state *routeState) {
+	rt.snapshot, rt.routeState = s, state
+	for _, stage := range [][]*limit{rt.source, rt.identity} {
 		slices.SortFunc(stage, func(a, b *limit) int { return tracker.Compare(a.tracker, b.tracker) })
 	}
-	r.needs.Context = s.gate.brake != nil && !r.open
-	r.needs.Identity = r.needs.Identity || r.needs.Context // a tenant may be braked
-	r.screened = r.needs.Context || r.allow != nil || s.allow != nil || s.deny != nil || s.countries != nil
+	if s.gate.brake != nil && !rt.open {
+		rt.needs |= needContext | needIdentity // a tenant may be braked
+	}
+	rt.screened = rt.needs&needContext != 0 || rt.allow != nil || s.allow != nil || s.deny != nil || s.countries != nil
+	if len(rt.source) == 1 && rt.needs == 0 && rt.cost == 1 && !rt.critical && s.exempt == nil {
+		if l := rt.source[0]; l.perSource && l.spec.Plain() && !l.narrow && !l.shadow {
+			rt.sole = l
+		}
+	}
 }

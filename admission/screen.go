@@ -8,15 +8,15 @@ import (
 
 // screen runs the first stage. What shadow mode cannot relax comes first, so
 // that a shadowed deny rule never hides it.
-func (r *route) screen(addr netip.Addr) (reason Reason, shadow bool) {
-	s := r.snapshot
+func (rt *route) screen(addr netip.Addr) (reason Reason, shadow bool) {
+	s := rt.snapshot
 	g := s.gate
 	var extra extraLists
 	if e := g.extra.Load(); e != nil {
 		extra = *e
 	}
 	if (s.allow != nil || extra.allow != nil) && !s.allow.Contains(addr) && !extra.allow.Contains(addr) ||
-		r.allow != nil && !r.allow.Contains(addr) {
+		rt.allow != nil && !rt.allow.Contains(addr) {
 		return Denied, false
 	}
 	shadow = s.policy.Mode == Shadow || g.killed.Load()
@@ -27,7 +27,7 @@ func (r *route) screen(addr netip.Addr) (reason Reason, shadow bool) {
 			return reason, false
 		}
 	}
-	if s.countries != nil && !r.isolated {
+	if s.countries != nil && !rt.isolated {
 		allowed, denied := s.countries.judge(g.geo, addr, origin)
 		if !allowed || denied && !shadow {
 			return DeniedCountry, false
@@ -36,7 +36,7 @@ func (r *route) screen(addr netip.Addr) (reason Reason, shadow bool) {
 			reason = DeniedCountry
 		}
 	}
-	if !r.open && g.brake.Engaged("") {
+	if !rt.open && g.brake.Engaged("") {
 		return Braked, false
 	}
 	return reason, reason != 0

@@ -20,6 +20,7 @@ type stage struct {
 	now      int64
 	host     keying.Key
 	cost     int
+	quota    *Quota
 
 	refuser    *limit // the limit that decision names
 	wait       int64  // the refuser's
@@ -28,7 +29,6 @@ type stage struct {
 	critical bool
 	verified bool
 	exempt   bool
-	quota    bool
 	killed   bool // every limit is shadowed
 	hasty    bool // stop at the first refusal
 	mayBan   bool
@@ -117,7 +117,7 @@ func (st *stage) claim(l *limit, spec *tracker.Spec, key keying.Key, cost int, r
 	if st.later && d.Admitted() {
 		st.record.charged = append(st.record.charged, l)
 	}
-	if st.quota && !shadow && (d.Admitted() && !spec.Failures() || st.refuser == l) {
+	if st.quota != nil && !shadow && (d.Admitted() && !spec.Failures() || st.refuser == l) {
 		st.measure(l, c.Level(spec))
 	}
 	c.Unlock()
@@ -126,30 +126,38 @@ func (st *stage) claim(l *limit, spec *tracker.Spec, key keying.Key, cost int, r
 // refuse notes a limit's refusal. An enforced one outranks a shadowed one, and
 // then the longest wait, since a client that waits less is refused again.
 func (st *stage) refuse(l *limit, verdict tracker.Verdict, wait int64, shadow bool) {
+	rank := wait
+	if verdict == tracker.TooCostly {
+		rank = math.MaxInt64
+	}
+	if d := &st.decision; d.Reason == 0 || d.Shadow && !shadow || d.Shadow == shadow && rank > st.wait {
+		*d = l.refusal(verdict, wait)
+		d.Shadow, st.refuser, st.wait = shadow, l, rank
+	}
+}
+
+func (l *limit) refusal(verdict tracker.Verdict, wait int64) Decision {
 	reason, retry := RateLimited, time.Duration(wait)
 	switch {
+	case verdict == tracker.Spent:
 	case verdict == tracker.Banned:
 		reason = Banned
 	case verdict == tracker.TooCostly:
-		reason, wait = TooCostly, math.MaxInt64
+		reason = TooCostly
 	case verdict == tracker.Full:
 		reason, retry = TableFull, time.Second
-	case verdict == tracker.Busy && l.global:
+	case l.global:
 		reason, retry = GroupConcurrency, time.Second
-	case verdict == tracker.Busy:
+	default:
 		reason, retry = ClientConcurrency, time.Second
 	}
-	d := &st.decision
-	if d.Reason == 0 || d.Shadow && !shadow || d.Shadow == shadow && wait > st.wait {
-		d.Reason, d.Shadow, d.Limit, d.RetryAfter = reason, shadow, l.name, retry
-		st.refuser, st.wait = l, wait
-	}
+	return Decision{Reason: reason, Limit: l.name, RetryAfter: retry}
 }
 
 // measure makes level the decision's quota if it is the tightest so far.
 func (st *stage) measure(l *limit, level tracker.Level) {
-	q := &st.decision.Quota
-	if level.Size > 0 && (q.Size == 0 || level.Remaining < q.Remaining ||
+	q := st.quota
+	if l == st.refuser || level.Size > 0 && (q.Size == 0 || level.Remaining < q.Remaining ||
 		level.Remaining == q.Remaining && time.Duration(level.Reset) > q.Reset) {
 		*q = l.quota(level)
 	}
@@ -166,14 +174,13 @@ func (st *stage) keep() *record {
 	return st.record
 }
 
-// report tells the log and the observers what the stage met, and returns the
-// counter for its decision. No lock may be held.
-func (st *stage) report(rt *route, addr netip.Addr) counter {
+// report tells the log and the observers what the stage met. No lock may be
+// held.
+func (st *stage) report(rt *route, addr netip.Addr) {
 	if l := st.overflowed; l != nil && l.overflows.due(st.now) {
 		rt.snapshot.gate.logOverflow(l)
 	}
 	if st.decision.Reason != 0 {
-		rt.announce(&st.decision, st.refuser, addr, st.now)
+		rt.announce(st.decision, st.refuser, addr, st.now)
 	}
-	return st.decision.counter()
 }

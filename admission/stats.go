@@ -111,13 +111,13 @@ func (g *Gate) Stats() Stats {
 // is off until something that shows statistics asks for it.
 func (g *Gate) CountOutcomes() { g.reported.Store(g.protocol.Outcomes) }
 
-func (r *route) stats() RouteStats {
-	t := &r.tally
+func (rt *route) stats() RouteStats {
+	t := &rt.tally
 	done := t.sum(closed) // before opened, so that the difference is never negative
 	s := RouteStats{
-		Name: r.name, InFlight: int64(t.sum(opened) - done),
+		Name: rt.name, InFlight: int64(t.sum(opened) - done),
 		OK: t.sum(counter(OK)), ClientError: t.sum(counter(ClientError)), ServerError: t.sum(counter(ServerError)),
-		Cached: t.sum(counter(cached)), Unidentified: r.unidentified.Load(),
+		Cached: t.sum(counter(cached)), Unidentified: rt.unidentified.Load(),
 		Refused: map[Reason]uint64{}, WouldRefuse: map[Reason]uint64{},
 	}
 	for reason := range Reason(reasons) {

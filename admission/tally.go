@@ -18,7 +18,7 @@ const (
 	counters    = wouldRefuse + reasons
 )
 
-func (d *Decision) counter() counter {
+func (d Decision) counter() counter {
 	switch {
 	case d.Reason == 0:
 		return counter(OK)

@@ -17,7 +17,7 @@ import (
 type Ticket struct {
 	record     *record
 	generation uint64
-	needs      Needs
+	needs      needSet // not a Needs, so that Admit returns in registers
 }
 
 // Needs says which of a ticket's methods can have an effect, so that a guard
@@ -28,6 +28,15 @@ type Needs struct {
 	Outcome  bool // Report
 	Context  bool // Context
 }
+
+type needSet uint8
+
+const (
+	needIdentity needSet = 1 << iota
+	needVerdict
+	needOutcome
+	needContext
+)
 
 // A record is a ticket's state. Records are reused, and a ticket of an earlier
 // generation can no longer reach one.
@@ -66,7 +75,10 @@ func (t Ticket) lock() *record {
 }
 
 // Needs returns what the request's route can make use of.
-func (t Ticket) Needs() Needs { return t.needs }
+func (t Ticket) Needs() Needs {
+	n := t.needs
+	return Needs{n&needIdentity != 0, n&needVerdict != 0, n&needOutcome != 0, n&needContext != 0}
+}
 
 // Identify runs the identity stage: it charges the limits of the identities
 // given, all or none. Calls add up, and charge each limit once. After a refusal
@@ -79,7 +91,7 @@ func (t Ticket) Identify(ids ...keying.Identity) Decision {
 	rt := rec.route
 	st := rec.stage()
 	for i := range ids {
-		if tenant := ids[i].Value(); rt.needs.Context && ids[i].Name() == "tenant" && tenant != "" {
+		if tenant := ids[i].Value(); rt.needs&needContext != 0 && ids[i].Name() == "tenant" && tenant != "" {
 			rec.halter().follow(tenant)
 			if rt.snapshot.gate.brake.Engaged(tenant) {
 				st.decision.Reason = Braked
@@ -125,7 +137,7 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 	if st.decision.Admitted() {
 		st.charge(to.source, nil)
 	}
-	t.needs = Needs{to.needs.Identity, to.needs.Verdict || t.needs.Verdict, t.needs.Outcome, to.needs.Context}
+	t.needs = to.needs | t.needs&(needVerdict|needOutcome)
 	return t, rec.conclude(&st)
 }
 
@@ -227,6 +239,12 @@ func (t Ticket) Report(o Outcome) {
 // Defer it. A request that has had no verdict counts as a failure, as befits a
 // panic or an abort, unless weir itself refused it.
 func (t Ticket) Done() {
+	if t.record != nil {
+		t.done()
+	}
+}
+
+func (t Ticket) done() {
 	rec := t.lock()
 	if rec == nil {
 		return
@@ -259,7 +277,7 @@ func (t Ticket) Context(parent context.Context) context.Context {
 		return parent
 	}
 	defer rec.mu.Unlock()
-	if !rec.route.needs.Context {
+	if rec.route.needs&needContext == 0 {
 		return parent
 	}
 	return rec.halter().derive(parent)

@@ -87,17 +87,13 @@ type Decision struct {
 // Allow reports whether key may do one thing now, and charges it if so. The
 // thing is over at once and has not failed.
 func (t *Tracker) Allow(key keying.Key) bool {
-	var c tracker.Claim
-	t.state.Lock(&c, &t.spec, key, false, t.clock.Now())
-	verdict, _ := c.Judge(&t.spec, 1, true)
-	if verdict != tracker.Admit {
-		c.Unlock()
-		return false
+	if t.spec.Plain() {
+		verdict, _, _ := t.state.Spend(&t.spec, key, t.clock.Now())
+		return verdict == tracker.Admit
 	}
-	if ticket := t.commit(&c, 1); ticket.tracker != nil {
-		ticket.Done()
-	}
-	return true
+	ticket, d := t.Take(Request{Key: key})
+	ticket.Done()
+	return d.Admitted
 }
 
 // Take decides a request. A refusal spends nothing and adds no key. With a
@@ -109,21 +105,16 @@ func (t *Tracker) Take(r Request) (Ticket, Decision) {
 	}
 	var c tracker.Claim
 	t.state.Lock(&c, &t.spec, r.Key, r.Critical, t.clock.Now())
-	if verdict, wait := c.Judge(&t.spec, r.Cost, true); verdict != tracker.Admit {
-		c.Unlock()
-		return Ticket{}, Decision{RetryAfter: time.Duration(wait)}
-	}
-	return t.commit(&c, r.Cost), Decision{Admitted: true}
-}
-
-// commit charges and unlocks c.
-func (t *Tracker) commit(c *tracker.Claim, cost int) (ticket Ticket) {
-	c.Commit(&t.spec, cost)
-	if t.spec.Holds() {
-		ticket = Ticket{t, c.Hold(&t.spec)}
+	var ticket Ticket
+	verdict, wait := c.Judge(&t.spec, r.Cost, true)
+	if verdict == tracker.Admit {
+		c.Commit(&t.spec, r.Cost)
+		if t.spec.Holds() {
+			ticket = Ticket{t, c.Hold(&t.spec)}
+		}
 	}
 	c.Unlock()
-	return ticket
+	return ticket, Decision{verdict == tracker.Admit, time.Duration(wait)}
 }
 
 // Remaining returns the tokens that key has left, outside the reserve. It

@@ -71,13 +71,9 @@ func (k Key) Is6() bool {
 	return k.hi < identityMark && (k.hi != 0 || k.lo>>32 != mapped4>>32)
 }
 
-// Bytes returns a form of k that is the same in every process and release. It
+// Bits returns a form of k that is the same in every process and release. It
 // reveals the address, so hash it with a secret before storing it.
-func (k Key) Bytes() (b [16]byte) {
-	binary.BigEndian.PutUint64(b[:8], k.hi)
-	binary.BigEndian.PutUint64(b[8:], k.lo)
-	return b
-}
+func (k Key) Bits() (hi, lo uint64) { return k.hi, k.lo }
 
 // Format implements [fmt.Formatter]. Every verb prints a placeholder.
 func (Key) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, redacted) }
@@ -94,8 +90,7 @@ func Origin(addr netip.Addr) netip.Addr {
 		return addr
 	}
 	if k := Host(addr); k != noAddress && !k.Is6() {
-		b := k.Bytes()
-		return netip.AddrFrom4([4]byte(b[12:]))
+		return netip.AddrFrom4([4]byte{byte(k.lo >> 24), byte(k.lo >> 16), byte(k.lo >> 8), byte(k.lo)})
 	}
 	return addr.WithZone("")
 }

@@ -50,7 +50,13 @@ func (t *Tracker) Lock(c *Claim, s *Spec, key keying.Key, critical bool, now int
 	c.shard, c.now = sh, now
 
 	tab, i := sh.find(c.hash)
-	if tab != nil && (tab.draining() || tab == sh.spare && !critical) && tab.lapses(i) <= now {
+	t.locate(c, s, key, tab, i)
+}
+
+// locate completes a claim, given the key's slot if it has one.
+func (t *Tracker) locate(c *Claim, s *Spec, key keying.Key, tab *table, i int) {
+	now := c.now
+	if tab != nil && (tab.draining() || tab == c.shard.spare && !c.critical) && tab.lapses(i) <= now {
 		tab.vacate(i) // a lapsed key is a newcomer, and this place is closed to it
 		tab = nil
 	}

@@ -15,8 +15,8 @@ package tracker
 
 import (
 	"cmp"
-	"hash/maphash"
 	"math/bits"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -52,7 +52,7 @@ func (r Room) shards() int {
 
 // A Tracker is the state of one limit. Its methods are safe for concurrent use.
 type Tracker struct {
-	seed   maphash.Seed
+	seed   seed
 	shards []shard // a power of two, fixed for the tracker's life
 	only   *cell   // the state of a global tracker, guarded by shards[0]
 	rows   overflow
@@ -74,14 +74,14 @@ var ranks atomic.Uint64
 
 // New returns an empty tracker.
 func New(room Room) *Tracker {
-	t := &Tracker{seed: maphash.MakeSeed(), shards: make([]shard, room.shards()), rank: ranks.Add(1)}
+	t := &Tracker{seed: newSeed(), shards: make([]shard, room.shards()), rank: ranks.Add(1)}
 	t.Resize(room, 0)
 	return t
 }
 
 // NewGlobal returns a tracker with one budget for all keys.
 func NewGlobal() *Tracker {
-	return &Tracker{seed: maphash.MakeSeed(), shards: make([]shard, 1), only: new(cell), rank: 1<<63 | ranks.Add(1)}
+	return &Tracker{seed: newSeed(), shards: make([]shard, 1), only: new(cell), rank: 1<<63 | ranks.Add(1)}
 }
 
 // Compare gives the order in which trackers must be locked: oldest first, but
@@ -116,7 +116,19 @@ func (t *Tracker) Resize(room Room, now int64) {
 	t.rows.resize(room.Rows, now)
 }
 
-func (t *Tracker) hash(key keying.Key) uint64 { return maphash.Comparable(t.seed, key) }
+// A seed keys a tracker's hash, so that nobody can choose keys that collide.
+type seed [4]uint64
+
+func newSeed() seed { return seed{rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64()} }
+
+// hash is two rounds of folded multiplication, as in the runtime's portable map
+// hash. It inlines, where hash/maphash would be a sixth of a decision.
+func (t *Tracker) hash(key keying.Key) uint64 {
+	hi, lo := key.Bits()
+	hi, lo = bits.Mul64(hi^t.seed[0], lo^t.seed[1])
+	hi, lo = bits.Mul64(hi^t.seed[2], lo^t.seed[3])
+	return hi ^ lo
+}
 
 // lock returns the locked shard for a hash, and the time to use inside it.
 func (t *Tracker) lock(hash uint64, now int64) (*shard, int64) {
@@ -131,6 +143,10 @@ func (sh *shard) find(hash uint64) (*table, int) {
 	if i := sh.main.find(hash); i >= 0 {
 		return &sh.main, i
 	}
+	return sh.findSpare(hash)
+}
+
+func (sh *shard) findSpare(hash uint64) (*table, int) {
 	if sh.spare != nil && sh.spare.used > 0 {
 		if i := sh.spare.find(hash); i >= 0 {
 			return sh.spare, i
