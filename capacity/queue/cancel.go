@@ -1,0 +1,80 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"math"
+)
+
+// Withdraw ends a job as [Withdrawn] for the actor who initiated it, and returns
+// the job. A waiting job ends at once. A running one has its context cancelled,
+// and keeps its slot until the handler has stopped.
+//
+// The errors to expect are [ErrNotFound], [ErrNotInitiator] and [ErrEnded].
+// Withdrawing a job twice is not an error.
+func (q *Queue) Withdraw(ctx context.Context, tenant string, id int64, actor, reason string) (Job, error) {
+	if err := cmp.Or(required("tenant", tenant, maxName), checkAudit(actor, reason)); err != nil {
+		return Job{}, err
+	}
+	var r *record
+	err := q.change(ctx, func(s *session) (err error) {
+		switch r, err = s.job(tenant, id); {
+		case err != nil:
+			return err
+		case r.Initiator != actor:
+			return ErrNotInitiator
+		case r.State.Final() && r.State != Withdrawn:
+			return ErrEnded
+		}
+		return s.requestStop(r, stopWithdraw, actor, reason)
+	})
+	if err != nil {
+		return Job{}, err
+	}
+	return r.Job, nil
+}
+
+// Cancel ends every waiting and running job in scope as [Cancelled], in the way
+// of [Queue.Withdraw], and returns how many it found. It is for administrators:
+// the caller decides what scope the actor may have.
+//
+// Cancel works in batches. After an error the jobs counted stay cancelled, and
+// calling it again takes care of the rest.
+func (q *Queue) Cancel(ctx context.Context, scope Scope, actor, reason string) (int, error) {
+	if err := cmp.Or(scope.validate(), checkAudit(actor, reason)); err != nil {
+		return 0, err
+	}
+	// Going from the newest down leaves later arrivals alone, and hands no
+	// exclusive key to a job that is about to be cancelled.
+	total, before := 0, int64(math.MaxInt64)
+	for {
+		var found []*record
+		err := q.change(ctx, func(s *session) (err error) {
+			where, args := scope.where(`WHERE id < $1 AND state IN ('QUEUED', 'RUNNING') AND stop = ''`, before, batch)
+			if found, err = s.findAll(where+` ORDER BY id DESC LIMIT $2`, args...); err != nil {
+				return err
+			}
+			return s.stopAll(found, stopCancel, actor, reason)
+		})
+		if err != nil {
+			return total, err
+		}
+		if total += len(found); len(found) < batch {
+			return total, nil
+		}
+		before = found[len(found)-1].ID
+	}
+}
+
+func (s *session) stopAll(records []*record, why stop, actor, reason string) error {
+	for _, r := range records {
+		if err := s.requestStop(r, why, actor, reason); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkAudit(actor, reason string) error {
+	return cmp.Or(required("actor", actor, maxName), required("reason", reason, maxText))
+}

@@ -1,0 +1,156 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// maxPayload is the most that [Ceilings.Payload] may be.
+const maxPayload = 64 << 20
+
+// Ceilings are the platform's bounds. Every field is required. They are kept in
+// the database, so all instances apply the same ones.
+//
+// Lowering a ceiling ends no job: it takes hold as jobs come and go.
+type Ceilings struct {
+	// Version starts at 1 and must be raised with every change. The highest
+	// wins, so an old instance that restarts cannot bring back old ceilings.
+	Version int
+
+	Running       int           // runs at once
+	TenantRunning int           // runs at once for one tenant
+	Queued        int           // waiting jobs
+	TenantQueued  int           // waiting jobs of one tenant
+	Wait          time.Duration // how long a job waits, for each attempt, before it expires
+	Payload       int           // bytes in a payload; at most 64 MiB
+}
+
+func (c Ceilings) validate() error {
+	for _, f := range []struct {
+		name  string
+		value int64
+	}{
+		{"Version", int64(c.Version)}, {"Running", int64(c.Running)}, {"TenantRunning", int64(c.TenantRunning)},
+		{"Queued", int64(c.Queued)}, {"TenantQueued", int64(c.TenantQueued)},
+		{"Wait", int64(c.Wait)}, {"Payload", int64(c.Payload)},
+	} {
+		if f.value <= 0 {
+			return fmt.Errorf("queue: Ceilings.%s: %d: want a positive value; a ceiling has no default", f.name, f.value)
+		}
+	}
+	switch {
+	case c.TenantRunning > c.Running:
+		return fmt.Errorf("queue: Ceilings.TenantRunning: %d: want at most Running, %d", c.TenantRunning, c.Running)
+	case c.TenantQueued > c.Queued:
+		return fmt.Errorf("queue: Ceilings.TenantQueued: %d: want at most Queued, %d", c.TenantQueued, c.Queued)
+	case c.Wait < time.Millisecond:
+		return fmt.Errorf("queue: Ceilings.Wait: %v: want at least 1ms, such as time.Hour", c.Wait)
+	case c.Payload > maxPayload:
+		return fmt.Errorf("queue: Ceilings.Payload: %d: want at most %d; keep large inputs elsewhere", c.Payload, maxPayload)
+	}
+	return nil
+}
+
+// SetCeilings changes the ceilings for every instance. It fails if the database
+// holds a later version, or other values under the same one.
+func (q *Queue) SetCeilings(ctx context.Context, c Ceilings) error {
+	if err := c.validate(); err != nil {
+		return err
+	}
+	stored, err := q.offerCeilings(ctx, c)
+	if err == nil && stored > c.Version {
+		return fmt.Errorf("queue: Ceilings.Version: %d: the database has version %d; use a higher one", c.Version, stored)
+	}
+	return err
+}
+
+// offerCeilings stores c if it is the latest, and returns the version in force.
+func (q *Queue) offerCeilings(ctx context.Context, c Ceilings) (version int, err error) {
+	err = q.change(ctx, func(s *session) error {
+		switch {
+		case c.Version > s.ceilings.Version:
+			s.ceilings = c
+		case c.Version == s.ceilings.Version && c != s.ceilings:
+			return fmt.Errorf("queue: Ceilings.Version: %d: the database has other values for it, %+v; raise the version to change them",
+				c.Version, s.ceilings)
+		}
+		version = s.ceilings.Version
+		return nil
+	})
+	return version, err
+}
+
+// Ceilings returns the ceilings in force.
+func (q *Queue) Ceilings(ctx context.Context) (c Ceilings, err error) {
+	err = q.read(ctx, func(s *session) error {
+		c = s.ceilings
+		return nil
+	})
+	return c, err
+}
+
+// TenantLimits are one tenant's own caps. They can only lower the platform's:
+// zero, or anything higher, means the platform's.
+type TenantLimits struct {
+	Running int
+	Queued  int
+}
+
+// TenantStatus is what a tenant is using, and may use.
+type TenantStatus struct {
+	Running int
+	Queued  int
+	Limits  TenantLimits // in force: the lower of its own and the platform's
+}
+
+// SetTenantLimits replaces a tenant's own caps.
+func (q *Queue) SetTenantLimits(ctx context.Context, tenant string, limits TenantLimits) error {
+	if err := required("tenant", tenant, maxName); err != nil {
+		return err
+	}
+	if limits.Running < 0 || limits.Queued < 0 {
+		return fmt.Errorf("%w: TenantLimits: %+v: want positive values, or zero for the platform's", ErrInvalid, limits)
+	}
+	return q.change(ctx, func(s *session) error {
+		_, err := s.tx.Exec(`INSERT INTO weir_queue_tenants (tenant, max_running, max_queued) VALUES ($1, $2, $3)
+			ON CONFLICT (tenant) DO UPDATE SET max_running = $2, max_queued = $3`, tenant, limits.Running, limits.Queued)
+		if err != nil {
+			return err
+		}
+		return s.forgetIfIdle(tenant)
+	})
+}
+
+// Tenant returns a tenant's use and limits.
+func (q *Queue) Tenant(ctx context.Context, tenant string) (status TenantStatus, err error) {
+	if err := required("tenant", tenant, maxName); err != nil {
+		return status, err
+	}
+	err = q.read(ctx, func(s *session) error {
+		status, _, err = s.tenant(tenant)
+		return err
+	})
+	return status, err
+}
+
+func (s *session) tenant(name string) (t TenantStatus, braked bool, err error) {
+	err = s.tx.Row(`SELECT running, queued, max_running, max_queued, braked FROM weir_queue_tenants WHERE tenant = $1`, name).
+		Scan(&t.Running, &t.Queued, &t.Limits.Running, &t.Limits.Queued, &braked)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = nil
+	}
+	t.Limits.Running = min(cmp.Or(t.Limits.Running, s.ceilings.TenantRunning), s.ceilings.TenantRunning)
+	t.Limits.Queued = min(cmp.Or(t.Limits.Queued, s.ceilings.TenantQueued), s.ceilings.TenantQueued)
+	return t, braked, err
+}
+
+// forgetIfIdle deletes a tenant's row if it says nothing.
+func (s *session) forgetIfIdle(tenant string) error {
+	_, err := s.tx.Exec(`DELETE FROM weir_queue_tenants WHERE tenant = $1
+		AND queued = 0 AND running = 0 AND max_running = 0 AND max_queued = 0 AND NOT braked`, tenant)
+	return err
+}

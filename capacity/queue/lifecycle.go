@@ -1,0 +1,204 @@
+package queue
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/capacity/run"
+)
+
+// move saves r in another place and keeps every count in step.
+func (s *session) move(r *record, to place, due time.Time) error {
+	from := r.place
+	r.place, r.due = to, due
+	if err := s.save(r); err != nil {
+		return err
+	}
+	return s.count(r.Tenant, from, to)
+}
+
+// count records that one of a tenant's jobs went from one place to another.
+//
+// The tenant goes to the back of the line when it joins the line, and whenever
+// it takes or gives up a slot.
+func (s *session) count(tenant string, from, to place) error {
+	gain := func(places ...place) (n int) {
+		if slices.Contains(places, to) {
+			n++
+		}
+		if slices.Contains(places, from) {
+			n--
+		}
+		return n
+	}
+	queued, readied, started := gain(ready, blocked, delayed), gain(ready), gain(running)
+	s.queued += queued
+	s.running += started
+	s.unsent += gain(unsent)
+	if queued == 0 && readied == 0 && started == 0 {
+		return nil
+	}
+	_, err := s.tx.Exec(`INSERT INTO weir_queue_tenants AS t (tenant, queued, ready, running, turn) VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (tenant) DO UPDATE SET queued = t.queued + $2, ready = t.ready + $3, running = t.running + $4,
+			turn = CASE WHEN t.ready = 0 OR excluded.running <> 0 THEN excluded.turn ELSE t.turn END`,
+		tenant, queued, readied, started, s.next())
+	return err
+}
+
+// start gives a free slot to the job whose turn it is, and returns that job,
+// or nil if none may start. It costs the same however many are waiting.
+func (s *session) start(worker string) (*record, error) {
+	if s.braked || s.queued == 0 || s.running >= s.ceilings.Running {
+		return nil, nil
+	}
+	// The tenant found has a ready job, so >= finds the same one as = would.
+	// It also keeps PostgreSQL from walking the primary key to order by id.
+	r, err := s.find(`WHERE place = 'ready' AND tenant >= (
+			SELECT tenant FROM weir_queue_tenants
+			WHERE ready > 0 AND NOT braked AND (max_running = 0 OR running < max_running) AND running < $1
+			ORDER BY running, turn LIMIT 1)
+		ORDER BY tenant, id`, s.ceilings.TenantRunning)
+	if err != nil || r == nil || s.overdue(r) { // overdue only if the sweep is behind
+		return nil, err
+	}
+	if r.Started.IsZero() {
+		s.started++
+		s.waitedMillis += max(0, s.now.Sub(r.Submitted).Round(time.Millisecond).Milliseconds())
+	}
+	r.State, r.Started, r.worker, r.fence = Running, s.now, worker, s.next()
+	r.Attempts++
+	if err := s.move(r, running, s.now.Add(s.config.Lease)); err != nil {
+		return nil, err
+	}
+	return r, s.loadPayload(r)
+}
+
+// leased returns the job that a task is running, or nil if its lease is over.
+func (s *session) leased(l lease) (*record, error) {
+	r, err := s.find(`WHERE id = $1`, l.job)
+	if err != nil || r == nil || r.place != running || r.fence != l.fence || s.overdue(r) {
+		return nil, err
+	}
+	return r, nil
+}
+
+// finish frees the slot of a run that returned result.
+func (s *session) finish(r *record, result error) error {
+	r.Error = ""
+	if result != nil {
+		r.Error = oneLine(result.Error())
+	}
+	breach, breached := errors.AsType[*run.Breach](result)
+	_, retry := errors.AsType[retryable](result)
+	switch {
+	case r.stop != "":
+		return s.endStopped(r)
+	case result == nil:
+		return s.end(r, Succeeded)
+	case breached:
+		r.Breach = breach
+		if breach.Kind == run.TimedOut {
+			return s.end(r, TimedOut)
+		}
+		return s.end(r, LimitExceeded)
+	case errors.Is(result, ErrLeaseLost), errors.Is(result, ErrShutdown):
+		return s.end(r, Interrupted)
+	case retry && !r.SideEffect && r.Attempts < s.config.MaxAttempts:
+		r.State = Queued
+		return s.move(r, delayed, s.now.Add(s.config.backoff(r.Attempts)))
+	}
+	return s.end(r, Failed)
+}
+
+// giveBack frees the slot of a run that was never handed to a handler.
+func (s *session) giveBack(r *record) error {
+	r.Attempts--
+	if r.stop != "" {
+		return s.endStopped(r)
+	}
+	r.State = Queued
+	return s.move(r, ready, s.now.Add(s.ceilings.Wait))
+}
+
+// requestStop ends a waiting job. A running one keeps its slot until its worker
+// has stopped it; the first request is the one that counts.
+func (s *session) requestStop(r *record, why stop, actor, reason string) error {
+	if r.stop != "" {
+		return nil
+	}
+	r.stop, r.Actor, r.Reason = why, actor, reason
+	if r.place != running {
+		return s.endStopped(r)
+	}
+	s.stops++
+	return s.save(r)
+}
+
+func (s *session) endStopped(r *record) error {
+	if r.stop == stopWithdraw {
+		return s.end(r, Withdrawn)
+	}
+	return s.end(r, Cancelled)
+}
+
+// end gives r its final state and, in the same row, its pending notification.
+// Its exclusive key passes to the next job in line.
+func (s *session) end(r *record, state State) error {
+	heldKey := r.ExclusiveKey != "" && r.place != blocked
+	r.State, r.Ended = state, s.now
+	if s.endings == nil {
+		s.endings = make(map[State]int)
+	}
+	s.endings[state]++
+	if err := s.move(r, unsent, s.now); err != nil || !heldKey {
+		return err
+	}
+	// Written as a range for the same reason as in start.
+	heir, err := s.find(`WHERE place = 'blocked' AND (tenant, exclusive_key) >= ($1, $2) ORDER BY tenant, exclusive_key, id`,
+		r.Tenant, r.ExclusiveKey)
+	if err != nil || heir == nil || heir.Tenant != r.Tenant || heir.ExclusiveKey != r.ExclusiveKey {
+		return err
+	}
+	return s.move(heir, ready, heir.due)
+}
+
+// sweep acts on the live jobs that have fallen due. It fetches them one by one,
+// because ending one can move another.
+func (s *session) sweep() error {
+	for range batch {
+		r, err := s.firstDue()
+		if err != nil || r == nil {
+			return err
+		}
+		switch r.place {
+		case delayed:
+			err = s.move(r, ready, r.due.Add(s.ceilings.Wait))
+		case running:
+			r.Error = ErrLeaseLost.Error()
+			err = s.end(r, Interrupted)
+		default:
+			err = s.end(r, Expired)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	s.behind = true
+	return nil
+}
+
+func (s *session) firstDue() (*record, error) {
+	return s.find(`WHERE ended_at = 0 AND due <= $1 ORDER BY due`, micros(s.now))
+}
+
+func (s *session) overdue(r *record) bool { return !r.due.After(s.now) }
+
+// oneLine makes text from a handler fit to store: a text that the database
+// refused would keep its job from ever ending.
+func oneLine(text string) string {
+	text, _, _ = strings.Cut(text, "\n")
+	text = strings.ReplaceAll(text[:min(len(text), maxText)], "\x00", "")
+	return strings.ToValidUTF8(text, "")
+}

@@ -1,0 +1,117 @@
+package queue
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+)
+
+// Submit accepts a job, durably, or says why not: with a [*CapacityError] when
+// the queue is full, or an [*admission.BrakeError] while the brake is engaged.
+//
+// Repeating a request that has an idempotency key returns the first one's job
+// as it now stands, even when nothing new would be accepted. That is also the
+// way to learn the outcome of a Submit that lost its database connection.
+func (q *Queue) Submit(ctx context.Context, req Request) (Job, error) {
+	err := cmp.Or(
+		required("Tenant", req.Tenant, maxName),
+		optional("Initiator", req.Initiator, maxName),
+		optional("Kind", req.Kind, maxName),
+		optional("ExclusiveKey", req.ExclusiveKey, maxName),
+		optional("IdempotencyKey", req.IdempotencyKey, maxName))
+	if err != nil {
+		return Job{}, err
+	}
+	if len(req.Payload) > maxPayload {
+		return Job{}, fmt.Errorf("%w: %d bytes", ErrTooLarge, len(req.Payload))
+	}
+	fingerprint := req.fingerprint()
+
+	var r *record
+	var refusal error // kept apart from err, which would undo the sweep
+	err = q.change(ctx, func(s *session) (err error) {
+		r, refusal = nil, nil
+		if req.IdempotencyKey != "" {
+			r, err = s.find(`WHERE tenant = $1 AND idempotency_key = $2 AND idempotency_key <> ''`, req.Tenant, req.IdempotencyKey)
+			if err != nil || r != nil {
+				return err
+			}
+		}
+		if refusal, err = s.refusal(req); err != nil || refusal != nil {
+			return err
+		}
+		r, err = s.insert(req, fingerprint)
+		return err
+	})
+	if err := cmp.Or(err, refusal); err != nil {
+		return Job{}, err
+	}
+	if !bytes.Equal(r.fingerprint, fingerprint) {
+		return Job{}, ErrKeyReused
+	}
+	return r.Job, nil
+}
+
+// fingerprint tells a repeat of r from another request under the same key. It
+// is stored, so it must not change.
+func (r Request) fingerprint() []byte {
+	if r.IdempotencyKey == "" {
+		return nil
+	}
+	h := sha256.New()
+	fmt.Fprintf(h, "%s\x00%s\x00%s\x00", r.Initiator, r.Kind, r.ExclusiveKey)
+	h.Write(r.Payload)
+	return h.Sum(nil)
+}
+
+// refusal returns the reason not to accept req, if there is one.
+func (s *session) refusal(req Request) (refusal, err error) {
+	tenant, braked, err := s.tenant(req.Tenant)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(req.Payload) > s.ceilings.Payload:
+		return fmt.Errorf("%w: %d bytes; send at most %d", ErrTooLarge, len(req.Payload), s.ceilings.Payload), nil
+	case braked || s.braked:
+		return s.brakeError(req.Tenant)
+	case tenant.Queued >= tenant.Limits.Queued:
+		return &CapacityError{Tenant: true, Limit: tenant.Limits.Queued, RetryAfter: s.config.RetryAfter}, nil
+	case s.queued >= s.ceilings.Queued:
+		return &CapacityError{Limit: s.ceilings.Queued, RetryAfter: s.config.RetryAfter}, nil
+	}
+	return nil, nil
+}
+
+func (s *session) insert(req Request, fingerprint []byte) (*record, error) {
+	r := &record{
+		Job:         Job{Request: req, State: Queued, CeilingsVersion: s.ceilings.Version, Submitted: s.now},
+		fingerprint: fingerprint,
+		place:       ready,
+		due:         s.now.Add(s.ceilings.Wait),
+	}
+	r.Payload = nil
+	if req.ExclusiveKey != "" {
+		holder, err := s.find(`WHERE tenant = $1 AND exclusive_key = $2
+			AND exclusive_key <> '' AND ended_at = 0 AND place <> 'blocked'`, req.Tenant, req.ExclusiveKey)
+		if err != nil {
+			return nil, err
+		}
+		if holder != nil {
+			r.place = blocked
+		}
+	}
+	err := s.tx.Row(`INSERT INTO weir_queue_jobs (tenant, initiator, kind, exclusive_key, idempotency_key, fingerprint,
+			ceilings_version, submitted_at, state, place, due)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING id`,
+		r.Tenant, r.Initiator, r.Kind, r.ExclusiveKey, r.IdempotencyKey, r.fingerprint,
+		r.CeilingsVersion, micros(r.Submitted), r.State, r.place, micros(r.due)).Scan(&r.ID)
+	if err == nil && len(req.Payload) > 0 {
+		_, err = s.tx.Exec(`INSERT INTO weir_queue_payloads (id, payload) VALUES ($1, $2)`, r.ID, req.Payload)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r, s.count(r.Tenant, "", r.place)
+}
