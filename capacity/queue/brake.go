@@ -46,10 +46,10 @@ func (b brakeStore) SaveBrake(ctx context.Context, c admission.BrakeChange) erro
 		}
 		// Marking the runs makes the stop stick, however soon it is released.
 		runs, err := s.findAll(`WHERE state = $1 AND (tenant = $2 OR $2 = '')`, Running, c.Tenant)
-		if err != nil {
-			return err
+		for i := 0; i < len(runs) && err == nil; i++ {
+			err = s.requestStop(runs[i], stopBrake, c.Actor, c.Reason)
 		}
-		return s.stopAll(runs, stopBrake, c.Actor, c.Reason)
+		return err
 	})
 }
 

@@ -48,31 +48,43 @@ func (q *Queue) Cancel(ctx context.Context, scope Scope, actor, reason string) (
 	// exclusive key to a job that is about to be cancelled.
 	total, before := 0, int64(math.MaxInt64)
 	for {
+		// The search may pass over a long history, so it does without the lock.
 		var found []*record
-		err := q.change(ctx, func(s *session) (err error) {
-			where, args := scope.where(`WHERE id < $1 AND state IN ('QUEUED', 'RUNNING') AND stop = ''`, before, batch)
-			if found, err = s.findAll(where+` ORDER BY id DESC LIMIT $2`, args...); err != nil {
-				return err
-			}
-			return s.stopAll(found, stopCancel, actor, reason)
+		err := q.read(ctx, func(s *session) (err error) {
+			where, args := scope.where(`WHERE id < $1 AND ended_at = 0`, before, batch)
+			found, err = s.findAll(where+` ORDER BY id DESC LIMIT $2`, args...)
+			return err
 		})
+		if err != nil || len(found) == 0 {
+			return total, err
+		}
+		n, err := q.cancelBatch(ctx, found, actor, reason)
 		if err != nil {
 			return total, err
 		}
-		if total += len(found); len(found) < batch {
+		if total += n; len(found) < batch {
 			return total, nil
 		}
 		before = found[len(found)-1].ID
 	}
 }
 
-func (s *session) stopAll(records []*record, why stop, actor, reason string) error {
-	for _, r := range records {
-		if err := s.requestStop(r, why, actor, reason); err != nil {
-			return err
+func (q *Queue) cancelBatch(ctx context.Context, found []*record, actor, reason string) (n int, err error) {
+	err = q.change(ctx, func(s *session) error {
+		n = 0
+		for _, seen := range found {
+			r, err := s.find(`WHERE id = $1`, seen.ID)
+			if err == nil && r != nil && !r.State.Final() && r.stop == "" {
+				n++
+				err = s.requestStop(r, stopCancel, actor, reason)
+			}
+			if err != nil {
+				return err
+			}
 		}
-	}
-	return nil
+		return nil
+	})
+	return n, err
 }
 
 func checkAudit(actor, reason string) error {
