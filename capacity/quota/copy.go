@@ -1,10 +1,14 @@
 package quota
 
 import (
+	"archive/tar"
+	"archive/zip"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 )
 
 // Copy streams src to dst and returns the number of bytes written, which is
@@ -65,5 +69,23 @@ func readError(ctx context.Context, err error) error {
 	if _, ok := errors.AsType[*ExceededError](err); ok || errors.Is(err, ErrBadInput) {
 		return err
 	}
-	return badInput("%w", err)
+	return &unreadable{err}
+}
+
+// unreadable wraps an error in reading without repeating its text, which may
+// quote the payload or name the client's address.
+type unreadable struct{ cause error }
+
+func (u *unreadable) Unwrap() []error { return []error{ErrBadInput, u.cause} }
+
+func (u *unreadable) Error() string {
+	for _, plain := range []error{
+		io.ErrUnexpectedEOF, os.ErrDeadlineExceeded, tar.ErrHeader, gzip.ErrHeader, gzip.ErrChecksum,
+		zip.ErrFormat, zip.ErrAlgorithm, zip.ErrChecksum,
+	} {
+		if errors.Is(u.cause, plain) {
+			return fmt.Sprintf("%v: %v", ErrBadInput, plain)
+		}
+	}
+	return fmt.Sprintf("%v: the stream is broken or malformed", ErrBadInput)
 }

@@ -38,8 +38,11 @@ func (t *Transfer) Commit() error {
 func (t *Transfer) publish(e fs.DirEntry) error {
 	name, staged := e.Name(), path.Join(t.stageName, e.Name())
 	// Unlike a rename, a link cannot replace a file that appears meanwhile.
-	if !e.IsDir() && t.dest.Link(staged, name) == nil {
-		return nil
+	// Not every file system has links, though.
+	if e.Type().IsRegular() {
+		if err := t.dest.Link(staged, name); err == nil || errors.Is(err, fs.ErrExist) {
+			return createError(name, err)
+		}
 	}
 	if _, err := t.dest.Lstat(name); err == nil {
 		return createError(name, fs.ErrExist)

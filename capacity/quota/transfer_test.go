@@ -155,6 +155,14 @@ func TestInterruptedTransfersLeaveNothing(t *testing.T) {
 	wantContents(t, dir, nil)
 }
 
+func TestReadErrorsAreNotRepeated(t *testing.T) {
+	cause := errors.New("read tcp 192.0.2.1:443->203.0.113.7:50001: connection reset by peer")
+	_, err := quota.Copy(t.Context(), io.Discard, iotest.ErrReader(cause), 10)
+	if !errors.Is(err, cause) || strings.Contains(err.Error(), "203.0.113.7") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestCommitReplacesNothing(t *testing.T) {
 	for _, name := range []string{"taken", "taken/inner"} {
 		dir := t.TempDir()

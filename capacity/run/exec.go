@@ -18,7 +18,8 @@ type sample struct {
 }
 
 // Exec runs cmd as [exec.Cmd.Run] does, within the run's limits. Whatever cmd
-// writes to a Stdout or Stderr that is not nil counts as output.
+// writes to a Stdout or Stderr that is not nil counts as output. To read that
+// as it comes, use an [io.Pipe]; [exec.Cmd.StdoutPipe] does not work with Run.
 //
 // On Linux cmd gets a session of its own, and its descendants are killed when
 // it exits, when ctx ends and when the run does. Elsewhere only cmd itself is

@@ -198,7 +198,7 @@ func TestCommandsShareTheRunsLimits(t *testing.T) {
 			wg.Wait()
 			return nil
 		})
-		breachOf(t, err, run.LimitExceeded, run.Processes)
+		_ = breachOf(t, err, run.LimitExceeded, run.Processes)
 	})
 }
 
@@ -218,7 +218,7 @@ func TestSharedPagesCountOnce(t *testing.T) {
 func TestCommandOutputIsCounted(t *testing.T) {
 	eachWay(t, run.Limits{Output: 1000}, func(t *testing.T, limits run.Limits) {
 		_, words, err := perform(t, limits, "print=5000 hang")
-		breachOf(t, err, run.LimitExceeded, run.Output)
+		_ = breachOf(t, err, run.LimitExceeded, run.Output)
 		if len(words[0]) != 1000 {
 			t.Errorf("%d bytes got through", len(words[0]))
 		}

@@ -87,7 +87,8 @@ type Usage struct {
 	Output   int64            // bytes let through
 
 	// What the run's commands used, on Linux. The last three are the highest
-	// values sampled.
+	// values sampled. Without Limits.Memory, Memory is only a guide: it counts
+	// a shared page once per process, and in a cgroup needs the controller.
 	CPUTime   time.Duration
 	Memory    int64
 	Processes int

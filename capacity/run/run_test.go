@@ -86,7 +86,7 @@ func TestLateSuccessIsStillABreach(t *testing.T) {
 				time.Sleep(time.Hour + overrun)
 				return nil
 			})
-			breachOf(t, err, run.TimedOut, run.WallTime)
+			_ = breachOf(t, err, run.TimedOut, run.WallTime)
 			if used.Abandoned {
 				t.Error("a handler that returned within Grace was abandoned")
 			}
