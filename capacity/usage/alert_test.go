@@ -151,7 +151,7 @@ func TestAnAlertOutlivesFailuresAndCrashes(t *testing.T) {
 func TestInstancesCountAndAlertOnceBetweenThem(t *testing.T) {
 	testdb.Run(t, func(t *testing.T, d testdb.Database) {
 		const records = 40
-		spend := usage.Threshold{Name: "spend", Audience: usage.Platform, Metric: usage.Spend, Level: records + 1}
+		spend := usage.Threshold{Name: "spend", Audience: usage.Platform, Metric: usage.Spend, Level: 5*records + 1}
 		runs := usage.Threshold{Name: "runs", Audience: usage.Platform, Metric: usage.Runs, Level: records/4 + 1}
 		instances := []instance{open(t, d, march), open(t, d, march), open(t, d, march), open(t, d, march)}
 		var wg sync.WaitGroup
@@ -161,10 +161,10 @@ func TestInstancesCountAndAlertOnceBetweenThem(t *testing.T) {
 					if n == 10 {
 						l.set(spend, runs)
 					}
-					id := (n + i/2) % records // each is sent by all, two at a time
-					r := call(fmt.Sprint(id), hosted, 1)
-					r.Labels.Run = fmt.Sprint(id / 4)
-					l.record(unpriced(r), r)
+					labels := hosted
+					labels.Run = fmt.Sprint(n / 4)
+					own, common := call(fmt.Sprint(i, "/", n), labels, 1), call(fmt.Sprint(n), labels, 1)
+					l.record(own, unpriced(common), common)
 				}
 			})
 		}
@@ -177,7 +177,7 @@ func TestInstancesCountAndAlertOnceBetweenThem(t *testing.T) {
 			wg.Go(func() { got[i] = l.alerts() })
 		}
 		wg.Wait()
-		if all := slices.Sorted(slices.Values(slices.Concat(got...))); !slices.Equal(all, []string{"platform runs 11", "platform spend 41"}) {
+		if all := slices.Sorted(slices.Values(slices.Concat(got...))); !slices.Equal(all, []string{"platform runs 11", "platform spend 201"}) {
 			t.Errorf("got alerts %q", all)
 		}
 	})
