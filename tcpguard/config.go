@@ -1,0 +1,174 @@
+package tcpguard
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/addrlist"
+	"github.com/weir/weir/internal/fault"
+)
+
+// Config is plain data that says which connections get in. The zero Config
+// enforces the default limits, trusts no proxy and waits for no bytes.
+type Config struct {
+	// In the policy's limits, a rate counts new connections and a concurrency
+	// cap counts live ones. Connections have no routes.
+	admission.Policy `yaml:",inline"`
+
+	// AcceptRate paces what Accept returns, over all the guard's listeners; by
+	// default 20,000 a second. It refuses nobody: the surplus waits in the
+	// kernel's backlog, and refused connections do not count against it.
+	// AcceptBurst is by default the rate's count.
+	AcceptRate  budget.Rate `yaml:"accept_rate"`
+	AcceptBurst int         `yaml:"accept_burst"`
+
+	// TrustedProxies holds the addresses, CIDRs and ranges of the peers that
+	// must open with a PROXY protocol header, of version 1 or 2. Any other peer
+	// is itself the client, and nothing that it sends is read as a header.
+	// TrustUnixSocket does the same for the peers of a Unix socket.
+	TrustedProxies  []string `yaml:"trusted_proxies"`
+	TrustUnixSocket bool     `yaml:"trust_unix_socket"`
+
+	// ProxyTimeout is the time allowed for the whole header; by default 5 s.
+	ProxyTimeout time.Duration `yaml:"proxy_timeout"`
+
+	// PeekTimeout keeps a connection from Accept until it has sent its first
+	// bytes, and drops it if they take longer than this. It suits only
+	// protocols in which the client speaks first, so the default is 5 s with
+	// FirstBytes or a sniffer, and otherwise [budget.None]: not to wait.
+	PeekTimeout time.Duration `yaml:"peek_timeout" weir:"none"`
+
+	// FirstBytes, unless empty, refuses a connection that opens with none of
+	// these prefixes.
+	FirstBytes []Prefix `yaml:"first_bytes"`
+
+	// MaxPending bounds each listener's connections that are waiting for a
+	// header or for first bytes; by default 1,024. One more displaces the one
+	// that has waited longest, so silent peers cannot shut others out.
+	MaxPending int `yaml:"max_pending"`
+
+	// IdleTimeout closes a connection on which the application has neither read
+	// nor written a byte for this long; by default 10 minutes. With
+	// [budget.None] a connection may be idle for ever.
+	IdleTimeout time.Duration `yaml:"idle_timeout" weir:"none"`
+}
+
+const (
+	defaultAcceptRate = 20_000
+	defaultWait       = 5 * time.Second // the PROXY specification asks for 3 s or more, to cover a retransmission
+	defaultMaxPending = 1024
+	defaultIdle       = 10 * time.Minute
+)
+
+var protocol = admission.Protocol{
+	Name: "tcp",
+	Defaults: []admission.Limit{
+		{Name: "address", By: admission.ByAddress, Rate: budget.PerSecond(20), Burst: 200, Concurrency: 64},
+		{Name: "network", By: admission.ByNetwork, Rate: budget.PerSecond(160), Burst: 1600, Concurrency: 512},
+		{
+			Name: "site", By: admission.ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48,
+			Rate: budget.PerSecond(640), Burst: 6400, Concurrency: 2048,
+		},
+		{Name: "server", By: admission.ByGlobal, Concurrency: 8192},
+	},
+}
+
+// Resolve checks c, reading its list files, and returns it with the defaults
+// spelled out. Only a PeekTimeout that depends on whether [New] is given a
+// sniffer stays 0. The error has one line for each fault, and names the setting.
+func (c Config) Resolve() (Config, error) {
+	r, faults := c.compile(false)
+	return r.resolve(faults)
+}
+
+// rules are a Config's own settings, ready for use.
+type rules struct {
+	Config
+	proxies *addrlist.Set
+	gate    *admission.Snapshot
+}
+
+// resolve adds the policy's defaults and faults to those of the guard.
+func (r *rules) resolve(own fault.List) (Config, error) {
+	var faults fault.List
+	policy, err := protocol.Resolve(r.Policy)
+	faults.Add("", err)
+	if faults = append(faults, own...); len(faults) > 0 {
+		return Config{}, faults.Err()
+	}
+	c := r.Config
+	c.Policy = policy
+	return c, nil
+}
+
+// compile spells out the guard's own defaults, and leaves the policy alone.
+func (c Config) compile(sniffs bool) (*rules, fault.List) {
+	var faults fault.List
+	if len(c.Routes) > 0 {
+		faults.Addf("routes", "connections have no routes; move their limits to limits, or use a guard for each listener")
+		c.Routes = nil
+	}
+	proxies := addrlist.LoadTrusted("trusted_proxies", c.TrustedProxies, &faults)
+	proxied := proxies != nil || c.TrustUnixSocket
+	inspects := sniffs || len(c.FirstBytes) > 0
+
+	// A ceiling that is not in use may be left out even of a strict policy.
+	defaulted := func(name string, unset, used bool) bool {
+		if unset && used && c.Strict {
+			faults.Addf(name, "left to its default, but strict is set; set it")
+		}
+		return unset
+	}
+	if defaulted("accept_rate", c.AcceptRate == budget.Rate{}, true) {
+		c.AcceptRate = budget.PerSecond(defaultAcceptRate)
+	}
+	if defaulted("proxy_timeout", c.ProxyTimeout == 0, proxied) {
+		c.ProxyTimeout = defaultWait
+	}
+	if defaulted("peek_timeout", c.PeekTimeout == 0, inspects) && inspects {
+		c.PeekTimeout = defaultWait
+	}
+	if defaulted("max_pending", c.MaxPending == 0, proxied || c.PeekTimeout > 0) {
+		c.MaxPending = defaultMaxPending
+	}
+	if defaulted("idle_timeout", c.IdleTimeout == 0, true) {
+		c.IdleTimeout = defaultIdle
+	}
+	c.checkRanges(&faults)
+	if c.PeekTimeout == budget.None && inspects {
+		faults.Addf("peek_timeout", "none: first_bytes and sniffers have to wait for bytes; want a duration, such as 5s")
+	}
+	c.AcceptBurst = cmp.Or(c.AcceptBurst, c.AcceptRate.Count)
+	c.FirstBytes = slices.Clone(c.FirstBytes)
+	return &rules{Config: c, proxies: proxies}, faults
+}
+
+func (c *Config) checkRanges(faults *fault.List) {
+	if r := c.AcceptRate; r.Count < 1 || r.Per <= 0 {
+		faults.Addf("accept_rate", "%d per %v: want a count and a period above 0, such as 1000/s", r.Count, r.Per)
+	}
+	if c.AcceptBurst < 0 {
+		faults.Addf("accept_burst", "%d is negative; want 1 or more", c.AcceptBurst)
+	}
+	if c.MaxPending < 0 {
+		faults.Addf("max_pending", "%d is negative; want 1 or more", c.MaxPending)
+	}
+	// A bare 5 in a Go literal is 5 ns, which would drop every connection.
+	timeout := func(name string, d time.Duration, optional bool) {
+		if d < time.Millisecond && (!optional || d != 0 && d != budget.None) {
+			faults.Addf(name, "%v: want a duration of 1ms or more, such as 5s", d)
+		}
+	}
+	timeout("proxy_timeout", c.ProxyTimeout, false)
+	timeout("peek_timeout", c.PeekTimeout, true)
+	timeout("idle_timeout", c.IdleTimeout, true)
+	for i, p := range c.FirstBytes {
+		if len(p) == 0 || len(p) > admission.MaxSniff {
+			faults.Addf(fmt.Sprintf("first_bytes[%d]", i), "has %d bytes; want 1 to %d", len(p), admission.MaxSniff)
+		}
+	}
+}

@@ -1,0 +1,162 @@
+package tcpguard
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/admission"
+)
+
+// A conn is a connection from the moment that it has to be remembered. One
+// goroutine takes it through its header and its first bytes, and then hands it
+// to the application; any goroutine may end it at any time.
+type conn struct {
+	net.Conn
+	rules *rules
+
+	// Fixed once Accept has returned.
+	remote, local net.Addr // from a PROXY header, or nil
+	hint          admission.Hint
+	opened        time.Time
+
+	reading  sync.Mutex
+	unread   []byte      // taken from the socket, and still due to the application
+	buffered atomic.Bool // unread is not empty
+	writing  sync.Mutex  // keeps a write whole that is sent in pieces
+	progress atomic.Int64
+
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	mu       sync.Mutex
+	ended    bool
+	ticket   admission.Ticket
+	unbrake  func() bool
+	watchdog *time.Timer
+}
+
+func newConn(socket net.Conn, r *rules) *conn {
+	c := &conn{Conn: socket, rules: r}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	return c
+}
+
+func (r *rules) admit(client net.Addr) (admission.Ticket, admission.Decision) {
+	return r.gate.Admit(admission.Request{Addr: ipOf(client), Keep: true})
+}
+
+// ipOf returns the zero Addr for a peer that has none, such as a Unix socket's.
+func ipOf(a net.Addr) netip.Addr {
+	var ap netip.AddrPort
+	switch a := a.(type) {
+	case nil, *net.UnixAddr: // the peer chooses its own name
+	case *net.TCPAddr:
+		ap = a.AddrPort()
+	default:
+		ap, _ = netip.ParseAddrPort(a.String())
+	}
+	return ap.Addr().Unmap().WithZone("")
+}
+
+// admit asks for the ticket of a connection whose client has become known.
+func (c *conn) admit() bool {
+	ticket, decision := c.rules.admit(c.RemoteAddr())
+	if !decision.Admitted() {
+		c.Close()
+		return false
+	}
+	return c.hold(ticket)
+}
+
+// hold makes the connection free the ticket when it ends, and end when the
+// brake says so. It reports false if the connection has ended already.
+func (c *conn) hold(ticket admission.Ticket) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended {
+		settle(ticket)
+		return false
+	}
+	c.ticket = ticket
+	if ticket.Needs().Context {
+		stopped := ticket.Context(context.Background())
+		c.unbrake = context.AfterFunc(stopped, func() { _ = c.end(admission.Braked, context.Cause(stopped)) })
+	}
+	return true
+}
+
+// settle frees a ticket. However a connection ends, only Fail makes it a failure.
+func settle(ticket admission.Ticket) {
+	ticket.Succeed()
+	ticket.Done()
+}
+
+// open readies the connection for the application, unless it has ended.
+func (c *conn) open() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended {
+		return false
+	}
+	c.buffered.Store(len(c.unread) > 0)
+	if c.watched() {
+		c.opened = time.Now()
+		c.watchdog = time.AfterFunc(c.rules.IdleTimeout, c.checkProgress)
+	}
+	return true
+}
+
+// drop refuses a connection that the application has not seen.
+func (c *conn) drop(reason admission.Reason) { _ = c.end(reason, net.ErrClosed) }
+
+func (c *conn) Close() error { return c.end(0, net.ErrClosed) }
+
+// end closes the socket. The first call also counts the reason, unless it is 0,
+// and frees the slots. It does that first, so that a client who sees the close
+// and comes straight back finds them free.
+func (c *conn) end(reason admission.Reason, cause error) error {
+	c.mu.Lock()
+	first := !c.ended
+	c.ended = true // from here on the other fields stay as they are
+	c.mu.Unlock()
+	if first {
+		if c.unbrake != nil {
+			c.unbrake()
+		}
+		if c.watchdog != nil {
+			c.watchdog.Stop()
+		}
+		switch {
+		case reason == 0:
+		case c.ticket == admission.Ticket{}: // a proxy that has not yet named the client
+			c.rules.gate.Refuse(admission.Request{Addr: ipOf(c.Conn.RemoteAddr())}, reason)
+		default:
+			c.ticket.Refuse(reason)
+		}
+		settle(c.ticket)
+		c.cancel(cause)
+	}
+	return c.Conn.Close()
+}
+
+func (c *conn) RemoteAddr() net.Addr {
+	if c.remote != nil {
+		return c.remote
+	}
+	return c.Conn.RemoteAddr()
+}
+
+func (c *conn) LocalAddr() net.Addr {
+	if c.local != nil {
+		return c.local
+	}
+	return c.Conn.LocalAddr()
+}
+
+// NetConn returns the socket. A conn has no SyscallConn of its own, because
+// package os would then splice from it, past the unread bytes and the watchdog.
+func (c *conn) NetConn() net.Conn { return c.Conn }

@@ -1,0 +1,100 @@
+package tcpguard
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/admission"
+)
+
+// A peer that dribbles its bytes could have the sniffer run for each of them.
+// After eagerReads, bytes are left to gather for readGap between reads.
+const (
+	eagerReads = 16
+	readGap    = 50 * time.Millisecond
+)
+
+// fill reads from the socket once, and adds to the unread bytes. The buffer
+// starts small, so that a silent peer costs little.
+func (c *conn) fill() error {
+	if len(c.unread) == cap(c.unread) {
+		c.unread = slices.Grow(c.unread, max(512, 3*len(c.unread)))
+	}
+	n, err := c.Conn.Read(c.unread[len(c.unread):cap(c.unread)])
+	if c.unread = c.unread[:len(c.unread)+n]; n > 0 {
+		return nil // the next read meets the error again
+	}
+	return err
+}
+
+// allow gives the reads that follow d in all, and returns the function that
+// lifts the deadline. Without it a peer could wait for ever, so a socket that
+// takes no deadline is closed, and the reads fail.
+func (c *conn) allow(d time.Duration) (lift func()) {
+	if c.SetReadDeadline(time.Now().Add(d)) != nil {
+		c.drop(admission.Unavailable)
+	}
+	return func() { _ = c.SetReadDeadline(time.Time{}) } // fails only on a closed socket
+}
+
+// blame returns the reason for refusing a peer whose bytes stopped with err.
+func blame(err error) admission.Reason {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return admission.TimedOut
+	}
+	return admission.Malformed
+}
+
+// peek waits for the first bytes, if the rules ask for them, and judges them.
+// It closes a connection that does not pass.
+func (c *conn) peek(sniff bool) bool {
+	if c.rules.PeekTimeout <= 0 {
+		return true
+	}
+	defer c.allow(c.rules.PeekTimeout)()
+	decision := c.checkPrefix()
+	if sniff && decision.Admitted() && len(c.unread) > 0 {
+		decision = c.sniff()
+	}
+	if !decision.Admitted() {
+		c.Close()
+	}
+	return decision.Admitted()
+}
+
+func (c *conn) checkPrefix() admission.Decision {
+	for {
+		switch matched, possible := matchPrefix(c.rules.FirstBytes, c.unread); {
+		case matched:
+			return admission.Decision{}
+		case !possible:
+			return c.object(admission.Malformed)
+		}
+		if err := c.fill(); err != nil {
+			return c.object(blame(err))
+		}
+	}
+}
+
+func (c *conn) object(reason admission.Reason) admission.Decision { return c.ticket.Refuse(reason) }
+
+// sniff asks the sniffer until it knows the bytes, or no more can come.
+func (c *conn) sniff() (decision admission.Decision) {
+	more := true
+	for reads := 0; ; reads++ {
+		more = more && len(c.unread) < admission.MaxSniff
+		c.hint, decision = c.ticket.Sniff(c.unread, more)
+		if !more || c.hint.Verdict != admission.Unrecognised {
+			return decision
+		}
+		if reads >= eagerReads {
+			select {
+			case <-time.After(readGap):
+			case <-c.ctx.Done():
+			}
+		}
+		more = c.fill() == nil
+	}
+}

@@ -1,0 +1,109 @@
+package tcpguard
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+
+	"github.com/pires/go-proxyproto"
+
+	"github.com/weir/weir/admission"
+)
+
+const (
+	maxLineV1    = 107
+	preambleV2   = 16 // the signature, the command, the family and the length
+	maxPayloadV2 = 4096
+)
+
+var (
+	errShortHeader = errors.New("the PROXY header is incomplete")
+	errBadHeader   = errors.New("not a PROXY header")
+)
+
+func (r *rules) trusts(peer net.Addr) bool {
+	if _, unix := peer.(*net.UnixAddr); unix {
+		return r.TrustUnixSocket
+	}
+	return r.proxies.Contains(ipOf(peer))
+}
+
+// readHeader consumes the PROXY header, or closes the connection.
+func (c *conn) readHeader() bool {
+	defer c.allow(c.rules.ProxyTimeout)()
+	for {
+		if err := c.fill(); errors.Is(err, io.EOF) && len(c.unread) == 0 {
+			c.Close() // a balancer checking that the port is open; nobody was refused
+			return false
+		} else if err != nil {
+			c.drop(blame(err))
+			return false
+		}
+		switch header, size, err := parseHeader(c.unread); {
+		case err == nil:
+			c.remote, c.local = endpoints(header)
+			if c.unread = c.unread[size:]; len(c.unread) == 0 {
+				c.unread = nil
+			}
+			return true
+		case !errors.Is(err, errShortHeader):
+			c.drop(admission.Malformed)
+			return false
+		}
+	}
+}
+
+// parseHeader parses the header at the start of b, and returns its size too.
+// It finds the end itself, since go-proxyproto fails on a version 1 header that
+// arrives in pieces.
+func parseHeader(b []byte) (*proxyproto.Header, int, error) {
+	size, err := headerSize(b)
+	if err != nil {
+		return nil, 0, err
+	}
+	header, err := proxyproto.Read(bufio.NewReaderSize(bytes.NewReader(b[:size]), size))
+	if err != nil {
+		return nil, 0, err
+	}
+	// Connections from a datagram socket do not exist.
+	if header.Command.IsProxy() && !header.TransportProtocol.IsStream() {
+		return nil, 0, errBadHeader
+	}
+	return header, size, nil
+}
+
+func headerSize(b []byte) (int, error) {
+	opensLike := func(signature []byte) bool { return bytes.HasPrefix(signature, b[:min(len(b), len(signature))]) }
+	switch {
+	case opensLike(proxyproto.SIGV1):
+		if end := bytes.IndexByte(b[:min(len(b), maxLineV1)], '\n'); end >= 0 {
+			return end + 1, nil
+		}
+		if len(b) < maxLineV1 {
+			return 0, errShortHeader
+		}
+	case opensLike(proxyproto.SIGV2):
+		if len(b) < preambleV2 {
+			return 0, errShortHeader
+		}
+		if payload := int(binary.BigEndian.Uint16(b[preambleV2-2:])); payload <= maxPayloadV2 {
+			if len(b) < preambleV2+payload {
+				return 0, errShortHeader
+			}
+			return preambleV2 + payload, nil
+		}
+	}
+	return 0, errBadHeader
+}
+
+// endpoints returns nil addresses for a header that names no IP client: LOCAL,
+// UNKNOWN, or a Unix socket's. The socket's own then apply.
+func endpoints(h *proxyproto.Header) (remote, local net.Addr) {
+	if source, destination, ok := h.TCPAddrs(); ok && h.Command.IsProxy() {
+		return source, destination
+	}
+	return nil, nil
+}

@@ -1,0 +1,133 @@
+package tcpguard
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"math"
+	"time"
+
+	"github.com/weir/weir/admission"
+)
+
+// ErrIdle is the cause of a connection's [Context] when the idle timeout has
+// closed it.
+var ErrIdle = errors.New("tcpguard: the connection made no progress within idle_timeout")
+
+// piece is the most that is sent in one call while the watchdog runs, which
+// cannot see the progress inside a call.
+const piece = 256 << 10
+
+func (c *conn) watched() bool { return c.rules.IdleTimeout > 0 }
+
+func (c *conn) moved(n int) {
+	if n > 0 && c.watched() {
+		c.progress.Store(int64(time.Since(c.opened)))
+	}
+}
+
+// checkProgress runs when the connection may have been idle for too long. Reads
+// and writes only leave a timestamp, which costs less than moving a timer.
+func (c *conn) checkProgress() {
+	left := c.rules.IdleTimeout - (time.Since(c.opened) - time.Duration(c.progress.Load()))
+	if left <= 0 {
+		_ = c.end(admission.TimedOut, ErrIdle)
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended {
+		c.watchdog.Reset(left)
+	}
+}
+
+func (c *conn) Read(p []byte) (n int, err error) {
+	if c.buffered.Load() && c.ctx.Err() == nil {
+		n = c.readUnread(p)
+	}
+	if n == 0 {
+		n, err = c.Conn.Read(p)
+	}
+	c.moved(n)
+	return n, err
+}
+
+func (c *conn) readUnread(p []byte) int {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	n := copy(p, c.unread)
+	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+		c.unread = nil
+		c.buffered.Store(false)
+	}
+	return n
+}
+
+func (c *conn) Write(p []byte) (written int, err error) {
+	if !c.watched() {
+		return c.Conn.Write(p)
+	}
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	for {
+		n, err := c.Conn.Write(p[written:][:min(len(p)-written, piece)])
+		c.moved(n)
+		if written += n; err != nil || written == len(p) {
+			return written, err
+		}
+	}
+}
+
+// ReadFrom keeps sendfile within reach of [io.Copy] and net/http.
+func (c *conn) ReadFrom(r io.Reader) (written int64, err error) {
+	socket, direct := c.Conn.(io.ReaderFrom)
+	if direct && !c.watched() {
+		return socket.ReadFrom(r)
+	}
+	// Package net looks through one LimitedReader, and no more.
+	whole, ok := r.(*io.LimitedReader)
+	if !ok {
+		whole = &io.LimitedReader{R: r, N: math.MaxInt64}
+	}
+	if !direct || !isFile(whole.R) {
+		// Any other source may trickle, and take for ever to fill a piece.
+		return io.Copy(struct{ io.Writer }{c}, r)
+	}
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	for whole.N > 0 {
+		size := min(whole.N, piece)
+		n, err := socket.ReadFrom(&io.LimitedReader{R: whole.R, N: size})
+		c.moved(int(n))
+		written, whole.N = written+n, whole.N-n
+		if err != nil || n < size {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func isFile(r io.Reader) bool {
+	f, ok := r.(fs.File)
+	if !ok {
+		return false
+	}
+	info, err := f.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
+
+// CloseWrite shuts down the sending side. The slots are held until Close.
+func (c *conn) CloseWrite() error {
+	if socket, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return socket.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+// CloseRead shuts down the receiving side. The slots are held until Close.
+func (c *conn) CloseRead() error {
+	if socket, ok := c.Conn.(interface{ CloseRead() error }); ok {
+		return socket.CloseRead()
+	}
+	return errors.ErrUnsupported
+}
