@@ -132,6 +132,14 @@ func (c *cell) owedWhole(now int64) uint32 {
 	return whole
 }
 
+// adopt puts the cell at pace p. Under a limit that has no pace any more, an old
+// debt just runs out.
+func (c *cell) adopt(p *pace, now int64) {
+	if !c.keeps(p) && p.period != 0 {
+		c.convert(p, now)
+	}
+}
+
 // convert restates the debt at another pace, keeping it in tokens and rounding
 // against the debtor. A window keeps its start.
 func (c *cell) convert(p *pace, now int64) {

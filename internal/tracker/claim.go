@@ -40,9 +40,7 @@ func (t *Tracker) Lock(c *Claim, s *Spec, key keying.Key, critical bool, now int
 	if t.only != nil {
 		c.shard, c.now = t.lock(0, now)
 		c.cell = t.only
-		if s.period != 0 && !c.cell.keeps(&s.pace) {
-			c.cell.convert(&s.pace, c.now)
-		}
+		c.cell.adopt(&s.pace, c.now)
 		return
 	}
 	c.hash = t.hash(key)
@@ -71,7 +69,7 @@ func (t *Tracker) locate(c *Claim, s *Spec, key keying.Key, tab *table, i int) {
 	}
 	if c.cell.heir {
 		// The key may still have work in flight that it started on its row.
-		c.row = t.row(key, now, false)
+		c.row = t.row(key, s, now, false)
 		c.cell.heir = c.cell.until > now || c.row.busy > 0
 	}
 }
@@ -90,26 +88,24 @@ func (t *Tracker) place(c *Claim, s *Spec, key keying.Key) {
 			return
 		}
 	}
-	c.row = t.row(key, c.now, i < 0)
-	if c.row != nil && s.period != 0 && !c.row.keeps(&s.base) {
-		c.row.convert(&s.base, c.now)
-	}
+	c.row = t.row(key, s, c.now, i < 0)
 	if i < 0 {
 		if c.row != nil {
 			c.cell = &c.row.cell
 		}
 		return
 	}
-	fresh := cell{period: s.period, count: s.count}
+	sl := &tab.slots[i]
+	sl.hash, sl.cell = c.hash, cell{}
+	sl.period, sl.count = s.period, s.count
 	if c.row != nil && !c.row.idle(c.now) {
 		// The row's debt may be this key's, and a slot must not forgive it.
 		if s.period != 0 {
-			fresh = c.row.seenAt(&s.pace)
+			sl.cell = c.row.seenAt(&s.pace)
 		}
-		fresh.heir = true
+		sl.heir = true
 	}
-	tab.slots[i] = slot{c.hash, fresh}
-	c.table, c.index, c.cell, c.newcomer = tab, i, &tab.slots[i].cell, true
+	c.table, c.index, c.cell, c.newcomer = tab, i, &sl.cell, true
 }
 
 // Overflowed reports whether the key found no room in the table.

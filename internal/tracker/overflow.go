@@ -29,9 +29,9 @@ type overflow struct {
 	mu          sync.Mutex // guards changes to generations
 }
 
-// row returns key's row, locked. With no rows yet it returns nil, unless
-// create is set.
-func (t *Tracker) row(key keying.Key, now int64, create bool) *row {
+// row returns key's row, locked and at the limit's base pace. With no rows yet
+// it returns nil, unless create is set.
+func (t *Tracker) row(key keying.Key, s *Spec, now int64, create bool) *row {
 	o := &t.rows
 	for {
 		all := o.generations.Load()
@@ -49,6 +49,7 @@ func (t *Tracker) row(key keying.Key, now int64, create bool) *row {
 				r.retireIfIdle(now)
 			}
 			if !r.retired {
+				r.adopt(&s.base, now)
 				return r
 			}
 			r.mu.Unlock()

@@ -3,33 +3,53 @@ package tracker
 import "github.com/weir/weir/keying"
 
 // Plain reports whether [Tracker.Spend] can serve the spec: it has a rate or a
-// window, and nothing else.
+// window and nothing else.
 func (s *Spec) Plain() bool { return !s.Holds() && s.ban == 0 }
 
 // Spend is a whole claim for the commonest request: one ordinary token from a
-// plain keyed limit, with no other limit to wait for. It counts a refusal. A
-// known key is served without building a [Claim], which saves a quarter of the
-// time.
+// plain keyed limit at its base pace, with no other limit to wait for. It
+// counts a refusal.
+//
+// The two cases that make up heavy traffic, a known key and a newcomer to a
+// full table, are served without building a [Claim], which saves a quarter of
+// the time.
 func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) (verdict Verdict, wait int64, overflowed bool) {
 	hash := t.hash(key)
 	sh, now := t.lock(hash, now)
 	tab, i := &sh.main, sh.main.find(hash)
-	if i < 0 {
-		tab, i = sh.findSpare(hash)
-	} else if c := &tab.slots[i].cell; c.keeps(&s.pace) && !c.heir && !tab.draining() {
-		if wait = c.wait(&s.pace, s.size-s.sizeReserve-1, now); wait > 0 {
-			sh.counts.Refused++
-			sh.mu.Unlock()
-			return Spent, wait, false
+	var state *cell
+	var r *row
+	if i >= 0 {
+		if c := &tab.slots[i].cell; c.keeps(&s.pace) && !c.heir && !tab.draining() {
+			state = c
 		}
-		c.spend(&s.pace, 1, now)
-		sh.counts.Charged++
-		sh.mu.Unlock()
-		return Admit, 0, false
+	} else if tab, i = sh.findSpare(hash); tab == nil && sh.main.pinned(hash, now) && t.rows.size.Load() != 0 {
+		if r = t.row(key, s, now, true); r != nil {
+			state = &r.cell
+			sh.counts.Overflowed++
+		}
+	}
+	if state == nil {
+		c := Claim{shard: sh, hash: hash, now: now}
+		t.locate(&c, s, key, tab, i)
+		return c.spend(s)
 	}
 
-	c := Claim{shard: sh, hash: hash, now: now}
-	t.locate(&c, s, key, tab, i)
+	if wait = state.wait(&s.pace, s.size-s.sizeReserve-1, now); wait > 0 {
+		verdict = Spent
+		sh.counts.Refused++
+	} else {
+		state.spend(&s.pace, 1, now)
+		sh.counts.Charged++
+	}
+	if r != nil {
+		r.mu.Unlock()
+	}
+	sh.mu.Unlock()
+	return verdict, wait, r != nil
+}
+
+func (c *Claim) spend(s *Spec) (verdict Verdict, wait int64, overflowed bool) {
 	if verdict, wait = c.Judge(s, 1, false); verdict == Admit {
 		c.Commit(s, 1)
 	} else {

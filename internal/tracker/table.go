@@ -89,6 +89,16 @@ func (t *table) find(hash uint64) int {
 	return -1
 }
 
+// pinned reports, from the index alone, that there is no vacancy for a hash.
+func (t *table) pinned(hash uint64, now int64) bool {
+	if t.used == 0 || len(t.slots) != int(t.max) {
+		return false
+	}
+	i, j := t.candidates(hash)
+	a, b := &t.groups[i], &t.groups[j]
+	return a.tags&b.tags&highBits == highBits && min(a.soonest, b.soonest) > now
+}
+
 // vacancy returns an empty slot that a hash may take, or -1. The slot stays
 // empty until it is passed to occupy.
 func (t *table) vacancy(hash uint64, now int64) int {

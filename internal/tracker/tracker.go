@@ -67,7 +67,7 @@ type shard struct {
 	spare  *table // the key reserve; nil if there has never been one
 	swept  int    // where Stats goes on sweeping
 
-	_ [48]byte // to whole cache lines on 64-bit systems
+	_ [40]byte // to whole cache lines on 64-bit systems
 }
 
 var ranks atomic.Uint64
