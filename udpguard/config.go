@@ -1,0 +1,228 @@
+package udpguard
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/fault"
+)
+
+// A Config is plain data that says which datagrams get in. The zero Config
+// enforces default rates that leave room for a gigabit transfer; a server that
+// knows its protocol should set lower ones.
+type Config struct {
+	admission.Policy `yaml:",inline"`
+
+	// MinDatagram and MaxDatagram bound a payload's size; by default 0 and 1,500.
+	MinDatagram int `yaml:"min_datagram" weir:"bytes"`
+	MaxDatagram int `yaml:"max_datagram" weir:"bytes"`
+
+	// Operations are the kinds of datagram. If there are any, a datagram of no
+	// known kind is dropped. They take the place of Policy.Routes.
+	Operations []Operation `yaml:"operations"`
+
+	// Sessions turns sessions on.
+	Sessions *Sessions `yaml:"sessions"`
+
+	// ReceiveBuffer is the size that a smaller socket buffer is raised to; by
+	// default 4 MiB. With [budget.None] the buffer is left alone.
+	ReceiveBuffer int `yaml:"receive_buffer" weir:"bytes,none"`
+
+	// NoSocketFilter keeps the guard from attaching a filter on Linux. Junk
+	// then takes room in the socket's buffer, and is counted by its reason
+	// rather than among the kernel's drops.
+	NoSocketFilter bool `yaml:"no_socket_filter"`
+
+	// Workers is the most handlers that a call of [Guard.Serve] runs at once,
+	// by default 64, and Backlog the most packets that wait for one, by default
+	// 1,024. A quarter of the backlog is kept for verified peers and for
+	// critical and isolated operations.
+	Workers int `yaml:"workers"`
+	Backlog int `yaml:"backlog"`
+}
+
+// Sessions configures a table of peers, each an address and a port. A peer's
+// first admitted datagram opens its session. Nothing can be sent to a peer that
+// has none. Shadow mode lifts none of these bounds.
+//
+// With sessions on, the reserves belong to verified peers, and each limit by
+// address or network that does not say whom it is for becomes two: NAME for
+// strangers and NAME.verified for verified peers.
+type Sessions struct {
+	// Max, PerAddress and PerNetwork cap the live sessions: in all, by default
+	// 65,536; of an IPv4 address or IPv6 /64, by default 64; and of an IPv4 /24
+	// or IPv6 /56, by default 1,024. The last two may be [budget.None]. At a
+	// cap newcomers are refused, and nobody is evicted.
+	Max        int `yaml:"max"`
+	PerAddress int `yaml:"per_address" weir:"none"`
+	PerNetwork int `yaml:"per_network" weir:"none"`
+
+	// Rate caps new sessions, with a burst of its count; by default 2000/s.
+	Rate budget.Rate `yaml:"rate"`
+
+	// Idle is how long an admitted datagram keeps a verified session alive,
+	// unless its operation says otherwise; by default 2 minutes. Until the peer
+	// is verified, that is cut to UnverifiedIdle; by default 5 seconds.
+	Idle           time.Duration `yaml:"idle"`
+	UnverifiedIdle time.Duration `yaml:"unverified_idle"`
+
+	// Amplification is the most bytes that an unverified peer is sent for each
+	// byte admitted from it; by default 3. It may be [budget.None].
+	Amplification int `yaml:"amplification" weir:"none"`
+}
+
+const (
+	largestDatagram = 65535 - udpHeader
+	udpHeader       = 8
+	longestIdle     = 366 * 24 * time.Hour
+)
+
+// Resolve checks c and returns it with every default spelled out. The error has
+// one line for each fault, and names the setting.
+func (c Config) Resolve() (Config, error) {
+	r, faults := compile(c)
+	policy, err := protocol.Resolve(r.policy)
+	if faults.Add("", r.explain(err)); len(faults) > 0 {
+		return Config{}, faults.Err()
+	}
+	c = r.config
+	for i, route := range policy.Routes {
+		op := &c.Operations[i]
+		op.Class, op.Limits, op.Use, op.Cost = route.Class, route.Limits, route.Use, route.Cost
+	}
+	c.Policy, c.Routes = policy, nil
+	return c, nil
+}
+
+// rules are one version of a Config, compiled.
+type rules struct {
+	snapshot   *admission.Snapshot
+	config     Config // with the guard's own defaults spelled out
+	operations []operation
+	byName     map[string]*operation
+	policy     admission.Policy // for the gate
+}
+
+// A checker gathers the faults in the guard's own settings.
+type checker struct {
+	fault.List
+	strict bool
+}
+
+// compile goes on after a fault, so that all of them are reported at once. The
+// policy is left for the gate to check.
+func compile(c Config) (*rules, fault.List) {
+	k := checker{strict: c.Strict}
+	if len(c.Routes) > 0 {
+		k.Addf("routes", "a UDP guard has operations in place of routes; move them there")
+	}
+	k.ceiling("max_datagram", &c.MaxDatagram, 1500, largestDatagram)
+	k.size("min_datagram", c.MinDatagram, c.MaxDatagram)
+	k.ceilingOrNone("receive_buffer", &c.ReceiveBuffer, 4<<20, 1<<29)
+	k.ceiling("workers", &c.Workers, 64, 1<<20)
+	k.ceiling("backlog", &c.Backlog, 1024, 1<<20)
+	if c.Sessions != nil {
+		c.Sessions = k.sessions(*c.Sessions)
+	}
+	c.Operations = slices.Clone(c.Operations)
+	r := &rules{config: c}
+	r.compileOperations(&k)
+	c.eachLimit(func(at string, l admission.Limit) { k.limit(at, l, c.Sessions != nil) })
+	r.policy = c.policy()
+	if c.Sessions != nil {
+		separate(&r.policy)
+	}
+	return r, k.List
+}
+
+// explain restates the gate's complaint in terms of the limits as they were
+// written, in which a fault is not repeated for a limit's verified twin.
+func (r *rules) explain(err error) error {
+	if err == nil || r.config.Sessions == nil {
+		return err
+	}
+	_, written := protocol.Resolve(r.config.policy())
+	return cmp.Or(written, err)
+}
+
+// policy returns c as the gate knows it, sharing no limits with c.
+func (c *Config) policy() admission.Policy {
+	p := c.Policy
+	p.Limits, p.Routes = slices.Clone(p.Limits), nil
+	if c.Sessions != nil && len(p.Limits) == 0 && !p.NoDefaults && !p.Strict {
+		p.Limits = sessionLimits()
+	}
+	for _, op := range c.Operations {
+		p.Routes = append(p.Routes, admission.Route{
+			Name: op.Name, Class: op.Class, Limits: slices.Clone(op.Limits), Use: slices.Clone(op.Use),
+			Cost: op.Cost, Allow: op.Allow, StayOpen: op.StayOpen,
+		})
+	}
+	return p
+}
+
+func (c *Config) eachLimit(f func(setting string, l admission.Limit)) {
+	for i, l := range c.Limits {
+		f(fmt.Sprintf("limits[%d]", i), l)
+	}
+	for i, op := range c.Operations {
+		for j, l := range op.Limits {
+			f(fmt.Sprintf("operations[%d].limits[%d]", i, j), l)
+		}
+	}
+}
+
+func (k *checker) sessions(s Sessions) *Sessions {
+	const most = 1 << 26
+	k.ceiling("sessions.max", &s.Max, 1<<16, most)
+	k.ceilingOrNone("sessions.per_address", &s.PerAddress, 64, most)
+	k.ceilingOrNone("sessions.per_network", &s.PerNetwork, 1024, most)
+	k.ceilingOrNone("sessions.amplification", &s.Amplification, 3, 1<<16)
+	fill(k, "sessions.rate", &s.Rate, budget.PerSecond(2000))
+	if s.Rate.Count < 1 || s.Rate.Per <= 0 {
+		k.Addf("sessions.rate", "%d per %v: want a positive count and period, such as 2000/s", s.Rate.Count, s.Rate.Per)
+	}
+	fill(k, "sessions.idle", &s.Idle, 2*time.Minute)
+	k.idle("sessions.idle", s.Idle)
+	fill(k, "sessions.unverified_idle", &s.UnverifiedIdle, 5*time.Second)
+	k.idle("sessions.unverified_idle", s.UnverifiedIdle)
+	return &s
+}
+
+// fill spells out the default of a ceiling.
+func fill[T comparable](k *checker, setting string, v *T, usual T) {
+	var zero T
+	if *v == zero && k.strict {
+		k.Addf(setting, "left to its default, but strict is set; set it")
+	}
+	*v = cmp.Or(*v, usual)
+}
+
+func (k *checker) ceiling(setting string, v *int, usual, most int) {
+	if fill(k, setting, v, usual); *v < 1 || *v > most {
+		k.Addf(setting, "%d is out of range; want 1 to %d", *v, most)
+		*v = most // so that the settings it bounds are not blamed too
+	}
+}
+
+func (k *checker) ceilingOrNone(setting string, v *int, usual, most int) {
+	if fill(k, setting, v, usual); *v < budget.None || *v > most {
+		k.Addf(setting, "%d is out of range; want 1 to %d, or none", *v, most)
+	}
+}
+
+func (k *checker) size(setting string, v, most int) {
+	if v < 0 || v > most {
+		k.Addf(setting, "%d is out of range; want 0 to max_datagram (%d)", v, most)
+	}
+}
+
+func (k *checker) idle(setting string, d time.Duration) {
+	if d < time.Millisecond || d > longestIdle {
+		k.Addf(setting, "%v is out of range; want 1ms to 366 days", d)
+	}
+}

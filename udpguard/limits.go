@@ -1,0 +1,115 @@
+package udpguard
+
+import (
+	"slices"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/fault"
+)
+
+var protocol = admission.Protocol{Name: "udp", RoutesSetting: "operations", Datagrams: true, Defaults: defaultLimits()}
+
+// defaultLimits cannot know the protocol, so an address may send what fills a
+// gigabit link. They are rates alone, which Wrap can enforce.
+func defaultLimits() []admission.Limit {
+	return []admission.Limit{
+		{Name: "address", By: admission.ByAddress, Rate: budget.PerSecond(100_000), Burst: 20_000},
+		{Name: "network", By: admission.ByNetwork, Rate: budget.PerSecond(150_000), Burst: 30_000},
+		{Name: "site", By: admission.ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48, Rate: budget.PerSecond(200_000), Burst: 40_000},
+		{Name: "server", By: admission.ByGlobal, Rate: budget.PerSecond(400_000), Burst: 80_000, Reserve: budget.Reserve{Percent: 10}},
+	}
+}
+
+// sessionLimits are the defaults with sessions on. Verified peers keep the
+// rates above, and strangers get what handshakes need.
+func sessionLimits() []admission.Limit {
+	const strangers = admission.UnverifiedPeers
+	limits := []admission.Limit{
+		{Name: "address", By: admission.ByAddress, For: strangers, Rate: budget.PerSecond(200), Burst: 400},
+		{Name: "network", By: admission.ByNetwork, For: strangers, Rate: budget.PerSecond(1000), Burst: 2000},
+		{Name: "site", By: admission.ByNetwork, For: strangers, IPv4Prefix: 20, IPv6Prefix: 48, Rate: budget.PerSecond(4000), Burst: 8000},
+		{Name: "strangers", By: admission.ByGlobal, For: strangers, Rate: budget.PerSecond(50_000), Burst: 10_000, Reserve: budget.Reserve{Percent: 10}},
+	}
+	for _, l := range defaultLimits() {
+		if bySource(l) {
+			l = verifiedTwin(l)
+		}
+		limits = append(limits, l)
+	}
+	return limits
+}
+
+const verifiedSuffix = ".verified"
+
+func bySource(l admission.Limit) bool {
+	return l.By == admission.ByAddress || l.By == admission.ByNetwork
+}
+
+func verifiedTwin(l admission.Limit) admission.Limit {
+	l.Name, l.For, l.Reserve = l.Name+verifiedSuffix, admission.VerifiedPeers, budget.Reserve{}
+	return l
+}
+
+// separate gives verified peers their own copy of each limit by source that
+// does not say whom it is for. On a shared one, whoever forged a peer's address
+// could spend its budget and get it banned.
+func separate(p *admission.Policy) {
+	twinned := map[string]bool{}
+	twin := func(limits []admission.Limit) []admission.Limit {
+		for i, l := range limits {
+			if bySource(l) && l.For == "" {
+				twinned[l.Name] = true
+				limits[i].For, limits[i].Ban = admission.UnverifiedPeers, 0
+				limits = append(limits, verifiedTwin(l))
+			}
+		}
+		return limits
+	}
+	p.Limits = twin(p.Limits)
+	for i := range p.Routes {
+		p.Routes[i].Limits = twin(p.Routes[i].Limits)
+	}
+	for i := range p.Routes {
+		r := &p.Routes[i]
+		for _, name := range r.Use {
+			if twinned[name] && !slices.Contains(r.Use, name+verifiedSuffix) {
+				r.Use = append(r.Use, name+verifiedSuffix)
+			}
+		}
+	}
+}
+
+// limit reports what could never take effect, or would serve a forger.
+func (k *checker) limit(at string, l admission.Limit, sessions bool) {
+	if l.For == admission.VerifiedPeers && !sessions {
+		k.Addf(at+".for", "%q: nobody is verified without sessions; turn them on, or remove the limit", l.For)
+	}
+	switch {
+	case l.Ban == 0:
+	case !sessions:
+		k.Addf(at+".ban", "%v: only a verified peer can be banned; turn sessions on, or remove it", l.Ban)
+	case l.For == admission.UnverifiedPeers:
+		k.Addf(at+".ban", "%v: only a verified peer can be banned; remove it", l.Ban)
+	case l.For == admission.AllPeers && bySource(l):
+		k.Addf(at+".ban", "%v: forged datagrams could get a peer banned; remove for: all", l.Ban)
+	}
+}
+
+// wrapFaults lists the limits that need a ticket, which a plain read has no way
+// to hand out. A sniffer supplies its two identities without one.
+func (c *Config) wrapFaults(sniffs bool) (faults fault.List) {
+	const remedy = "remove it, or use Serve"
+	c.eachLimit(func(at string, l admission.Limit) {
+		if l.Concurrency != 0 {
+			faults.Addf(at+".concurrency", "%d: Wrap cannot tell when work ends; %s", l.Concurrency, remedy)
+		}
+		if l.Charge == admission.ChargeFailure {
+			faults.Addf(at+".charge", "%q: Wrap cannot tell when work fails; %s", l.Charge, remedy)
+		}
+		if id := l.By.Identity(); id != "" && (!sniffs || id != "host" && id != "key") {
+			faults.Addf(at+".by", "%.80q: Wrap is told no identities; %s", l.By, remedy)
+		}
+	})
+	return faults
+}

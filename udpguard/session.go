@@ -1,0 +1,79 @@
+package udpguard
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"runtime"
+	"syscall"
+
+	"github.com/weir/weir/admission"
+)
+
+var (
+	// ErrNoSession means that the peer has no live session.
+	ErrNoSession = errors.New("udpguard: the peer has no session")
+
+	// ErrAmplification means that a write would send an unverified peer more
+	// than [Sessions.Amplification] allows. It wraps the system's "message too
+	// long", which QUIC stacks treat as a lost datagram and not as a broken socket.
+	ErrAmplification = fmt.Errorf("udpguard: the unverified peer has not sent enough: %w", errMessageSize())
+)
+
+func errMessageSize() error {
+	if runtime.GOOS == "windows" {
+		return syscall.Errno(10040) // WSAEMSGSIZE
+	}
+	return syscall.EMSGSIZE
+}
+
+// A Session describes a peer's live session.
+type Session struct {
+	// Verified says that the peer has proved its address.
+	Verified bool
+
+	// Hint is what the sniffer made of the session's first datagram.
+	Hint admission.Hint
+}
+
+// Session returns peer's session, if it has a live one.
+func (g *Guard) Session(peer netip.AddrPort) (Session, bool) {
+	return g.sessions.describe(unmap(peer), g.gate.Now())
+}
+
+// EndSession frees peer's session, if it has one, without waiting for it to
+// fall idle.
+func (g *Guard) EndSession(peer netip.AddrPort) { g.sessions.end(unmap(peer)) }
+
+// Verify records that peer has proved its address, by showing that it received
+// something unguessable that was sent there. Until its session ends, datagrams
+// from that address and port draw on the verified budgets and the reserves, and
+// writes to it are unbounded. The error is [ErrNoSession] if it has none.
+func (g *Guard) Verify(peer netip.AddrPort) error {
+	return g.sessions.verify(unmap(peer), 0, g.gate.Now())
+}
+
+const shortestTag = 8
+
+// VerifyTag is [Guard.Verify] for a peer that puts tag, 8 or more unguessable
+// bytes, in its datagrams, where the function given to [WithTag] finds it. A
+// datagram without the tag is then a stranger's, even from the right address
+// and port, and does not keep the session alive.
+//
+// The tag also vouches for one other address at a time, as after a NAT has
+// rebound. Datagrams that bring it from there skip the first-packet gate and
+// may use the reserves, but that address is unverified until VerifyTag is
+// called for it, which ends the old session.
+func (g *Guard) VerifyTag(peer netip.AddrPort, tag []byte) error {
+	switch {
+	case g.tag == nil:
+		return errors.New("udpguard: the guard cannot find tags in datagrams; pass WithTag to New")
+	case len(tag) < shortestTag:
+		return fmt.Errorf("udpguard: a tag of %d bytes can be guessed; want %d or more", len(tag), shortestTag)
+	}
+	return g.sessions.verify(unmap(peer), digest(tag), g.gate.Now())
+}
+
+func unmap(peer netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(peer.Addr().Unmap(), peer.Port())
+}

@@ -1,0 +1,70 @@
+package udpguard
+
+import (
+	"net"
+	"net/netip"
+)
+
+// WriteTo sends a datagram. With sessions on it fails with [ErrNoSession] or
+// [ErrAmplification] rather than send what the peer has not earned, as do the
+// other writes.
+func (c *Conn) WriteTo(b []byte, addr net.Addr) (int, error) {
+	udpAddr, _ := addr.(*net.UDPAddr)
+	if c.udp != nil && udpAddr != nil && udpAddr.IP != nil {
+		return c.send(b, addrPort(addr), localOf(udpAddr))
+	}
+	if _, err := c.permit(len(b), addrPort(addr)); err != nil {
+		return 0, err
+	}
+	return c.pc.WriteTo(b, addr)
+}
+
+// WriteToUDPAddrPort is like WriteTo, and allocates nothing.
+func (c *Conn) WriteToUDPAddrPort(b []byte, addr netip.AddrPort) (int, error) {
+	return c.send(b, unmap(addr), netip.Addr{})
+}
+
+// WriteMsgUDP is like WriteTo with control messages, as
+// [net.UDPConn.WriteMsgUDP] is. They alone choose the source address.
+func (c *Conn) WriteMsgUDP(b, oob []byte, addr *net.UDPAddr) (n, oobn int, err error) {
+	if c.udp == nil {
+		return 0, 0, c.opError("write", errNotUDP)
+	}
+	if _, err := c.permit(len(b), addrPort(addr)); err != nil {
+		return 0, 0, err
+	}
+	return c.udp.WriteMsgUDP(b, oob, addr)
+}
+
+// permit charges a write to the peer's session, if sessions are on, and returns
+// the address that the session sends to.
+func (c *Conn) permit(size int, peer netip.AddrPort) (local netip.Addr, err error) {
+	g := c.guard
+	if g.rules.Load().config.Sessions == nil {
+		return local, nil
+	}
+	if local, err = g.sessions.spend(peer, size, g.gate.Now()); err != nil {
+		return local, c.opError("write", err)
+	}
+	return local, nil
+}
+
+// send writes from local, or failing that from where the peer's session sends to.
+func (c *Conn) send(b []byte, peer netip.AddrPort, local netip.Addr) (int, error) {
+	known, err := c.permit(len(b), peer)
+	if err != nil {
+		return 0, err
+	}
+	if !local.IsValid() {
+		local = known
+	}
+	switch {
+	case c.udp == nil:
+		return c.pc.WriteTo(b, net.UDPAddrFromAddrPort(peer))
+	case !c.wildcard || !local.IsValid():
+		return c.udp.WriteToUDPAddrPort(b, peer)
+	}
+	var room controlBuffer
+	n, _, err := c.udp.WriteMsgUDPAddrPort(b, room.source(local), peer)
+	return n, err
+}
