@@ -40,7 +40,7 @@ func (s *Snapshot) admit(r *Request) (Ticket, Decision) {
 	st := stage{decision: screened, ghost: screened.Shadow}
 	st.begin(rt, r)
 	if screened.Admitted() {
-		st.charge(rt.source, nil)
+		st.run(g, rt.source, rt.sharesSource, nil)
 	}
 	d := &st.decision
 	end := d.counter()

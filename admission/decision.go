@@ -11,7 +11,7 @@ type Request struct {
 	Addr netip.Addr
 
 	// Route names one of the policy's routes. Without one, the request meets
-	// the shared limits alone; an unknown one is refused.
+	// the policy's Limits alone; an unknown one is refused.
 	Route string
 
 	// Cost, unless 0, replaces the route's.

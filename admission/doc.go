@@ -23,6 +23,9 @@
 // traffic cannot spend what is reserved for critical work. No credential or
 // address is kept in a tracker or shown in an error, a log or a statistic.
 //
+// A limit whose scope is [Shared] holds across instances through a [Store],
+// within the weaker bounds that the store states.
+//
 // A gate does not queue, delay or adapt its limits, and it starts no goroutine.
 // No key table defeats a botnet in every network: the server and the clients
 // it already knows are protected, and newcomers compete.
@@ -31,5 +34,5 @@
 //
 // A ticket's lock comes first. A stage then locks one shard of each of its
 // limits' trackers, oldest tracker first and global ones last. Observers and
-// loggers are called with no lock held.
+// loggers are called with no lock held, and so is a store.
 package admission

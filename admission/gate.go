@@ -62,6 +62,7 @@ func (g *Gate) Update(p Policy) error {
 	if next.countries != nil && g.geo == nil {
 		faults.Addf("countries", "there is no database to look them up in; pass admission.WithGeo")
 	}
+	g.checkStore(next, &faults)
 	if len(faults) > 0 {
 		return faults.Err()
 	}
@@ -108,6 +109,7 @@ type Snapshot struct {
 
 	limits []*limit // in the policy's order
 	byName map[string]*limit
+	scoped []string // the scope settings of the shared limits
 	policy Policy
 }
 
@@ -124,6 +126,9 @@ func (s *Snapshot) bind(g *Gate, prev *Snapshot) {
 			l.limitState = &limitState{tracker: tracker.NewGlobal()}
 		default:
 			l.limitState = &limitState{tracker: tracker.New(room)}
+		}
+		if l.shared() {
+			l.storedAs = g.storedAs(l)
 		}
 	}
 	state := func(old *route) *routeState {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"unique"
 
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/internal/tracker"
@@ -24,10 +25,11 @@ type limit struct {
 	perSource  bool
 	narrow     bool // it leaves out a family, or a kind of peer
 	shadow     bool
-	guardWide  bool // one of the policy's shared limits, not a route's own
+	guardWide  bool // one of the policy's Limits, not a route's own
 
-	plans   map[string]*tracker.Spec
-	defined Limit
+	storedAs unique.Handle[string] // if it is shared
+	plans    map[string]*tracker.Spec
+	defined  Limit
 }
 
 // A limitState outlives updates of its limit.
@@ -36,6 +38,7 @@ type limitState struct {
 	shadowed atomic.Bool // by Gate.SetShadow
 
 	refusals, overflows sampler
+	fallbacks           atomic.Uint64 // requests that the store could not be asked about
 }
 
 // sameKey reports whether one limit's tracker can serve the other.
@@ -94,6 +97,7 @@ func (c *compiler) compileLimit(at string, l *Limit) *limit {
 	}
 	l.Mode = oneOf(&c.faults, at+".mode", cmp.Or(l.Mode, c.policy.Mode), Enforce, Shadow)
 	c.compileKey(at, l)
+	c.compileScope(at, l)
 
 	terms := tracker.Terms{
 		Rate: tracker.Rate(l.Rate), Burst: l.Burst, Window: tracker.Rate(l.Window), Concurrency: l.Concurrency,

@@ -13,11 +13,16 @@ import (
 
 // Peek returns what a client has left of the named limit, outside its reserve,
 // and spends nothing. A limit by address or network takes its key from addr,
-// and one by identity from ids.
+// and one by identity from ids. For a shared limit it asks the store, and fails
+// if that cannot be reached.
 func (g *Gate) Peek(limit string, addr netip.Addr, ids ...keying.Identity) (Quota, error) {
 	l, key, spec, err := g.locate(limit, addr, ids)
 	if err != nil {
 		return Quota{}, err
+	}
+	if l.shared() {
+		level, err := g.store.Peek(l.budget(&spec, key, false))
+		return l.quota(level), l.storeError(err)
 	}
 	var c tracker.Claim
 	l.tracker.Lock(&c, &spec, key, false, g.clock.Now())
@@ -29,11 +34,15 @@ func (g *Gate) Peek(limit string, addr netip.Addr, ids ...keying.Identity) (Quot
 // ban. The arguments are those of Peek. Work in flight still counts, and an
 // overflow row is never reset, since others share it.
 func (g *Gate) Reset(limit string, addr netip.Addr, ids ...keying.Identity) error {
-	l, key, _, err := g.locate(limit, addr, ids)
-	if err == nil {
-		l.tracker.Reset(key)
+	l, key, spec, err := g.locate(limit, addr, ids)
+	if err != nil {
+		return err
 	}
-	return err
+	l.tracker.Reset(key)
+	if l.shared() {
+		return l.storeError(g.store.Reset(l.budget(&spec, key, false)))
+	}
+	return nil
 }
 
 func (g *Gate) locate(name string, addr netip.Addr, ids []keying.Identity) (*limit, keying.Key, tracker.Spec, error) {

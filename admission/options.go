@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/option"
 )
 
@@ -20,6 +21,7 @@ type settings struct {
 	brake     *Brake
 	geo       Geo
 	sniffer   Sniffer
+	store     *ledger.Ledger
 	shadowAll bool
 }
 

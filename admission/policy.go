@@ -37,7 +37,7 @@ type Policy struct {
 	// default Deny.
 	SniffErrors Access `yaml:"sniff_errors"`
 
-	// Limits are shared by all routes but the isolated ones. They replace the
+	// Limits apply to all routes but the isolated ones. They replace the
 	// default limits. For none at all, set NoDefaults.
 	Limits     []Limit `yaml:"limits"`
 	NoDefaults bool    `yaml:"no_defaults"`
@@ -124,6 +124,11 @@ type Limit struct {
 
 	// Mode defaults to the policy's.
 	Mode Mode `yaml:"mode"`
+
+	// Scope is Local by default. Shared enforces the limit across instances,
+	// and needs [WithStore]; Outage then says what it does without the store.
+	Scope  Scope  `yaml:"scope"`
+	Outage Outage `yaml:"outage"`
 }
 
 // By says what a limit counts together.
@@ -188,7 +193,7 @@ type Route struct {
 
 	Class Class `yaml:"class"`
 
-	// Limits apply on top of the policy's shared ones. Use names limits that
+	// Limits apply on top of the policy's own. Use names limits that
 	// are defined elsewhere in the policy, to draw on the same budgets.
 	Limits []Limit  `yaml:"limits"`
 	Use    []string `yaml:"use"`

@@ -24,11 +24,12 @@ type route struct {
 	allow *addrlist.Set
 	needs needSet
 
-	critical        bool
-	isolated        bool
-	open            bool // the brake does not apply
-	screened        bool // the policy or the options give the screen stage work
-	expectsIdentity bool // one of its own limits is by identity
+	critical                     bool
+	isolated                     bool
+	open                         bool // the brake does not apply
+	sharesSource, sharesIdentity bool // the stage has a shared limit
+	screened                     bool // the policy or the options give the screen stage work
+	expectsIdentity              bool // one of its own limits is by identity
 }
 
 // A routeState outlives updates of its route.
@@ -69,7 +70,9 @@ func (rt *route) bind(s *Snapshot, state *routeState) {
 		rt.needs |= needContext | needIdentity // a tenant may be braked
 	}
 	rt.screened = rt.needs&needContext != 0 || rt.allow != nil || s.allow != nil || s.deny != nil || s.countries != nil
-	if len(rt.source) == 1 && rt.needs == 0 && rt.cost == 1 && !rt.critical && s.exempt == nil {
+	rt.sharesSource = slices.ContainsFunc(rt.source, (*limit).shared)
+	rt.sharesIdentity = slices.ContainsFunc(rt.identity, (*limit).shared)
+	if len(rt.source) == 1 && !rt.sharesSource && rt.needs == 0 && rt.cost == 1 && !rt.critical && s.exempt == nil {
 		if l := rt.source[0]; l.perSource && l.spec.Plain() && !l.narrow && !l.shadow {
 			rt.sole = l
 		}

@@ -21,6 +21,7 @@ type stage struct {
 	host     keying.Key
 	cost     int
 	quota    *Quota
+	plan     *plan // set while a stage with shared limits is only looking
 
 	refuser    *limit // the limit that decision names
 	wait       int64  // the refuser's
@@ -34,6 +35,7 @@ type stage struct {
 	mayBan   bool
 	later    bool // not the request's first stage: some limits may be charged already
 	ghost    bool // an earlier stage would have refused: shadowed limits would never see the request
+	gone     bool // the ticket was done while the stage waited for the store
 }
 
 func (st *stage) begin(rt *route, r *Request) {
@@ -53,6 +55,14 @@ func (st *stage) begin(rt *route, r *Request) {
 	st.killed = g.killed.Load()
 	st.hasty = g.protocol.Datagrams
 	st.mayBan = r.Verified || !g.protocol.Datagrams
+}
+
+func (st *stage) run(g *Gate, limits []*limit, shares bool, ids []keying.Identity) {
+	if shares {
+		st.share(g, limits, ids)
+	} else {
+		st.charge(limits, ids)
+	}
 }
 
 // charge judges the first limit, keeps it locked while the others are judged,
@@ -93,6 +103,10 @@ func (st *stage) claimIdentity(l *limit, rest []*limit, ids []keying.Identity) b
 func (st *stage) shadows(l *limit) bool { return l.shadow || st.killed || l.shadowed.Load() }
 
 func (st *stage) claim(l *limit, spec *tracker.Spec, key keying.Key, cost int, rest []*limit, ids []keying.Identity) {
+	if st.plan != nil {
+		st.rehearse(l, spec, key, cost, rest, ids)
+		return
+	}
 	var c tracker.Claim
 	d, shadow := &st.decision, st.shadows(l)
 	l.tracker.Lock(&c, spec, key, st.critical, st.now)
@@ -111,7 +125,7 @@ func (st *stage) claim(l *limit, spec *tracker.Spec, key keying.Key, cost int, r
 		c.Commit(spec, cost)
 		if spec.Holds() {
 			rec := st.keep()
-			rec.holds = append(rec.holds, hold{c.Hold(spec), l})
+			rec.holds = append(rec.holds, hold{Hold: c.Hold(spec), limit: l})
 		}
 	}
 	if st.later && d.Admitted() {
@@ -146,6 +160,8 @@ func (l *limit) refusal(verdict tracker.Verdict, wait int64) Decision {
 		reason = TooCostly
 	case verdict == tracker.Full:
 		reason, retry = TableFull, time.Second
+	case verdict == tracker.Unavailable:
+		reason, retry = Unavailable, time.Second
 	case l.global:
 		reason, retry = GroupConcurrency, time.Second
 	default:

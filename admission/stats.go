@@ -9,6 +9,7 @@ type Stats struct {
 	Routes []RouteStats `json:"routes"` // first the requests outside any route, with an empty name
 	Limits []LimitStats `json:"limits"`
 	Sniffs SniffStats   `json:"sniffs,omitzero"`
+	Store  StoreStats   `json:"store,omitzero"` // zero without [WithStore]
 
 	// UntrustedHeaders counts HTTP requests in which a private or loopback
 	// peer that is not a trusted proxy sent the client header.
@@ -62,6 +63,10 @@ type LimitStats struct {
 	MaxKeys    int    `json:"max_keys"`
 	Reclaimed  uint64 `json:"reclaimed"`  // slots freed for reuse
 	Overflowed uint64 `json:"overflowed"` // requests whose key found no room
+
+	// Fallbacks counts the requests that a shared limit judged by its Outage
+	// setting. Like the other figures, it is this instance's alone.
+	Fallbacks uint64 `json:"fallbacks,omitzero"`
 }
 
 // SniffStats counts a sniffer's answers.
@@ -93,12 +98,15 @@ func (g *Gate) Stats() Stats {
 		ls := LimitStats{
 			Name: l.name, Shadow: killed || l.shadow || l.shadowed.Load(),
 			Charged: counts.Charged, Refused: counts.Refused, WouldRefuse: counts.WouldRefuse, InFlight: counts.InFlight,
-			Keys: table.Keys, Reclaimed: table.Reclaimed, Overflowed: counts.Overflowed,
+			Keys: table.Keys, Reclaimed: table.Reclaimed, Overflowed: counts.Overflowed, Fallbacks: l.fallbacks.Load(),
 		}
 		if !l.global {
 			ls.MaxKeys = room.Keys
 		}
 		stats.Limits = append(stats.Limits, ls)
+	}
+	if g.store != nil {
+		stats.Store = StoreStats(g.store.Stats())
 	}
 	if g.protocol.Stats != nil {
 		g.protocol.Stats(&stats)

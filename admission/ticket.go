@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/tracker"
 	"github.com/weir/weir/keying"
 )
@@ -55,7 +56,8 @@ type record struct {
 
 type hold struct {
 	tracker.Hold
-	limit *limit
+	limit  *limit
+	shared ledger.Hold // in place of the tracker's, if it is held in the store
 }
 
 var records = sync.Pool{New: func() any { return new(record) }}
@@ -102,13 +104,13 @@ func (t Ticket) Identify(ids ...keying.Identity) Decision {
 		rec.identified = rec.identified || !l.guardWide && l.identityIn(ids) != nil
 	}
 	if st.decision.Admitted() {
-		st.charge(rt.identity, ids)
+		st.run(rt.snapshot.gate, rt.identity, rt.sharesIdentity, ids)
 	}
 	return rec.conclude(&st)
 }
 
 // Enter moves the request to another route, for routers that learn the route
-// after the shared limits were charged. It screens the request and charges the
+// after the policy's Limits were charged. It screens the request and charges the
 // route's source limits, except those charged already. The ticket must come
 // from a request with Keep; the one returned is the same ticket, with the new
 // route's Needs. After a refusal the work must stop, and Done is still due.
@@ -135,7 +137,7 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 		st.decision.Reason = reason // a shadowed one was counted at the first screening
 	}
 	if st.decision.Admitted() {
-		st.charge(to.source, nil)
+		st.run(to.snapshot.gate, to.source, to.sharesSource, nil)
 	}
 	t.needs = to.needs | t.needs&(needVerdict|needOutcome)
 	return t, rec.conclude(&st)
@@ -165,6 +167,10 @@ func (rec *record) stage() stage {
 // conclude notes the result of a stage after the first, unlocks the record and
 // reports.
 func (rec *record) conclude(st *stage) Decision {
+	if st.gone {
+		rec.mu.Unlock()
+		return st.decision
+	}
 	if d := &st.decision; d.Reason != 0 && !rec.refused {
 		rec.end, rec.refused = d.counter(), !d.Shadow
 	}
@@ -183,7 +189,7 @@ func (t Ticket) Succeed() { t.settle(false, (*limit).chargesFailures) }
 // verdict on a hold counts.
 func (t Ticket) Fail() { t.settle(true, (*limit).chargesFailures) }
 
-// Release frees the request's slots in the policy's shared limits, so that a
+// Release frees the request's slots in the policy's Limits, so that a
 // long stream does not crowd out short requests. It keeps the slots of the
 // route's own limits, and the holds that await a verdict.
 func (t Ticket) Release() {
@@ -208,6 +214,10 @@ func (t Ticket) settle(failed bool, chosen func(*limit) bool) {
 }
 
 func (rec *record) settle(h *hold, failed bool) {
+	if h.shared != (ledger.Hold{}) {
+		h.shared.Settle(failed)
+		return
+	}
 	var now int64
 	if failed {
 		now = rec.route.snapshot.gate.clock.Now()

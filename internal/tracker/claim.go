@@ -17,6 +17,8 @@ const (
 	Banned            // the key passed its limit earlier
 	Full              // no room for the key, and no overflow rows
 	TooCostly         // the cost is negative, or more than the limit ever holds
+
+	Unavailable // a shared limit's store cannot be asked; never a tracker's own verdict
 )
 
 // A Claim is one key's state, locked. The zero Claim is ready for [Tracker.Lock].
@@ -212,6 +214,21 @@ func (c *Claim) CountRefusal(shadow bool) {
 		c.shard.counts.WouldRefuse++
 	} else {
 		c.shard.counts.Refused++
+	}
+}
+
+// CountRefusal is [Claim.CountRefusal] for a verdict that was reached elsewhere.
+func (t *Tracker) CountRefusal(key keying.Key, shadow bool) {
+	var c Claim
+	c.shard, _ = t.lock(t.hash(key), 0)
+	c.CountRefusal(shadow)
+	c.Unlock()
+}
+
+// Postpone takes a claim out of the counts, because it will be made again.
+func (c *Claim) Postpone() {
+	if c.Overflowed() {
+		c.shard.counts.Overflowed--
 	}
 }
 

@@ -1,0 +1,89 @@
+package admission
+
+import (
+	"fmt"
+	"unique"
+
+	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/ledger"
+)
+
+// A Scope says whose requests a limit counts together.
+type Scope string
+
+// The scopes. The default is Local.
+const (
+	Local Scope = "local" // this process's
+
+	// Shared counts the requests of every instance whose gate has the same
+	// name and [Store], and a limit of the same name and key.
+	Shared Scope = "shared"
+)
+
+// An Outage says what a shared limit does while its store cannot be asked.
+type Outage string
+
+// The choices. The default is FailLocal.
+const (
+	FailLocal  Outage = "local"  // each instance enforces the whole limit by itself
+	FailOpen   Outage = "open"   // the limit admits everything
+	FailClosed Outage = "closed" // the limit refuses everything, as Unavailable
+)
+
+// A Store keeps the budgets of shared limits. Package budget/redisbudget has one.
+type Store interface{ ledger.Source }
+
+// WithStore supplies the store for the policy's shared limits. Admit, Identify
+// and Enter may then wait for it, up to its timeout; a datagram guard's never do.
+func WithStore(store Store) Option {
+	return set(func(s *settings) {
+		if s.store = nil; store != nil {
+			s.store = ledger.Of(store)
+		}
+	})
+}
+
+// StoreStats describes a gate's [Store]. Gates with one store show the same.
+type StoreStats struct {
+	Down    bool   `json:"down"`    // a server is taken to be unreachable, and is only probed
+	Calls   uint64 `json:"calls"`   // scripts sent
+	Errors  uint64 `json:"errors"`  // calls that failed or timed out
+	Outages uint64 `json:"outages"` // the times that a server went down
+
+	// The cache of grants, refusals and slots.
+	Keys    int `json:"keys"`
+	MaxKeys int `json:"max_keys"`
+}
+
+func (c *compiler) compileScope(at string, l *Limit) {
+	if l.Scope = oneOf(&c.faults, at+".scope", l.Scope, Local, Shared); l.Scope == Shared {
+		l.Outage = oneOf(&c.faults, at+".outage", l.Outage, FailLocal, FailOpen, FailClosed)
+		c.scoped = append(c.scoped, at+".scope")
+	} else if l.Outage != "" {
+		c.faults.Addf(at+".outage", "%.64q: a local limit has no outages; add scope: shared, or remove it", l.Outage)
+	}
+}
+
+func (g *Gate) checkStore(s *Snapshot, faults *fault.List) {
+	if g.store != nil {
+		return
+	}
+	for _, setting := range s.scoped {
+		faults.Addf(setting, "shared, but there is no store to share it through; pass admission.WithStore, or make it local")
+	}
+}
+
+func (l *limit) shared() bool { return l.defined.Scope == Shared }
+
+func (l *limit) storeError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("asking the store for limit %q: %w", l.name, err)
+}
+
+// storedAs returns what identifies a limit in the store. It is part of the
+// stored format, and leaves out the numbers, so that an update keeps the debts.
+func (g *Gate) storedAs(l *limit) unique.Handle[string] {
+	return unique.Make(fmt.Sprintf("%s %s %d %d %s", l.name, l.identity, l.ipv4, l.ipv6, g.name))
+}

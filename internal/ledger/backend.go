@@ -1,0 +1,77 @@
+package ledger
+
+import (
+	"context"
+	"time"
+
+	"github.com/weir/weir/internal/tracker"
+	"github.com/weir/weir/keying"
+)
+
+// A Backend is the server that keeps the shared budgets.
+type Backend interface {
+	// Name returns what a key of a limit is stored under.
+	Name(limit string, key keying.Key) string
+
+	// Node says which server holds a stored key. It must not block.
+	Node(name string) string
+
+	// Run applies each op atomically, and returns a reply for each. It may
+	// outlast ctx.
+	Run(ctx context.Context, ops []Op) []Reply
+}
+
+// An Op is all that one account has to tell and ask the server. The server
+// applies the fields in their order.
+type Op struct {
+	Name    string
+	Numbers tracker.Numbers
+
+	// The server applies an op only if its Seq is above the last one that it
+	// applied for the Holder, and answers a repeat as it did the original.
+	Holder, Seq uint64
+
+	Touch bool // write even if nothing changes, to learn whether the server can
+	Reset bool // forgive the debt and lift the ban
+
+	Return int64 // tokens taken earlier and not used
+	Window int64 // the window they were taken in; after it they are void
+	Owed   int64 // tokens to charge even beyond the limit; negative undoes that
+
+	// Held is how many slots the holder has now. Being a total, not a change,
+	// it also renews them, and mends whatever a lost op or a restart left.
+	Held int64
+
+	Costs []uint32 // requests to admit, in order, until one is refused
+	Ahead int64    // tokens wanted as a grant, if all of Costs were admitted
+	Tried uint32   // the cost of a request already refused, which may start a ban
+}
+
+// A Reply is the result of an [Op], and the key's state after it.
+type Reply struct {
+	Err error
+
+	Admitted int   // how many of the op's Costs
+	Granted  int64 // how much of its Ahead
+
+	Debt   float64       // in tokens
+	Window int64         // identifies the window; 0 for a bucket
+	Left   time.Duration // of the window
+	Banned time.Duration // what is left of a ban
+	Lent   time.Duration // until every holder's grant has lapsed
+	Others int64         // the slots of other holders
+}
+
+// A Source is how a store is handed to a gate without exporting the ledger.
+type Source interface{ source() *Ledger }
+
+// A Handle makes the type that embeds it a [Source].
+type Handle struct{ ledger *Ledger }
+
+func (h Handle) source() *Ledger { return h.ledger }
+
+// Handle returns l's handle.
+func (l *Ledger) Handle() Handle { return Handle{l} }
+
+// Of returns the ledger behind s.
+func Of(s Source) *Ledger { return s.source() }

@@ -1,0 +1,72 @@
+package ledger
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/tracker"
+)
+
+// GrantLife is how long tokens taken ahead may be used. What is left then goes
+// back to the server.
+const GrantLife = 500 * time.Millisecond
+
+const (
+	// A grant is at most this part of a limit's size, and a limit too small for
+	// a grant of two has none.
+	grantShare = 32
+
+	// A key with fewer requests than this in one GrantLife is quiet.
+	busyRequests = 8
+
+	// maxPause bounds how long a busy, empty bucket is left to refill.
+	maxPause = 50 * time.Millisecond
+)
+
+// maxGrant returns the most tokens that an account takes ahead. Holds need a
+// call for each request anyway, and nobody is to be banned for tokens that lie
+// unused on another instance.
+func maxGrant(n *tracker.Numbers) int64 {
+	if most := int64(n.Size / grantShare); most > 1 && n.Ban == 0 && !n.Holds() {
+		return most
+	}
+	return 0
+}
+
+// demand counts what a key asks for, in spans of GrantLife.
+type demand struct {
+	ends      time.Duration
+	this, was struct{ requests, tokens int64 }
+}
+
+func (d *demand) add(cost uint32, now time.Duration) {
+	if now >= d.ends {
+		if now >= d.ends+GrantLife {
+			*d = demand{}
+		}
+		d.was, d.ends = d.this, now+GrantLife
+		d.this.requests, d.this.tokens = 0, 0
+	}
+	d.this.requests++
+	d.this.tokens += int64(cost)
+}
+
+// ahead returns the grant to ask for: half of a span's demand, so that it is
+// used up in time even if the demand falls.
+func (d *demand) ahead(n *tracker.Numbers) int64 {
+	if max(d.this.requests, d.was.requests) < busyRequests {
+		return 0
+	}
+	return min(max(d.this.tokens, d.was.tokens)/2, maxGrant(n))
+}
+
+// pause returns how long to leave an empty bucket alone after a refusal. A fast
+// bucket's retry time is shorter than a round trip, so a flood would otherwise
+// fetch its tokens one by one. They wait in the bucket meanwhile.
+func (a *account) pause(now time.Duration) time.Duration {
+	n := &a.numbers
+	grant := a.demand.ahead(n)
+	if n.Count == 0 || grant == 0 {
+		return 0
+	}
+	return min(a.view.wait(n, float64(int64(n.Size)-grant), now), maxPause)
+}

@@ -1,0 +1,198 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxBatch = 128
+
+	// Few batches in flight make for large ones, which cost both sides less.
+	// If accounts are left waiting for as long as linger, the server is far
+	// away, and another batch sets out.
+	eagerWorkers = 2
+	maxWorkers   = 16
+	linger       = time.Millisecond
+
+	// maxBacklog is the queue beyond which hasty requests open no accounts.
+	maxBacklog = 1024
+
+	// The breaker opens after this many batches in a row have failed.
+	maxStrikes = 3
+	probeEvery = 250 * time.Millisecond
+)
+
+var errBacklog = errors.New("too many new keys await the server")
+
+// A lane carries the ops for one server. Its goroutines last only while there
+// is work, or an outage to see the end of.
+type lane struct {
+	ledger *Ledger
+	node   string
+	down   atomic.Bool // the breaker is open
+
+	mu        sync.Mutex
+	queue     []*account
+	workers   int
+	lingering bool
+	strikes   int
+}
+
+func (l *Ledger) lane(name string) *lane {
+	node := l.backend.Node(name)
+	ln, ok := l.lanes.Load(node)
+	if !ok {
+		ln, _ = l.lanes.LoadOrStore(node, &lane{ledger: l, node: node})
+	}
+	return ln.(*lane)
+}
+
+// err says why it is no use asking the server, if it is not.
+func (ln *lane) err() error {
+	switch {
+	case ln.ledger.closed.Load():
+		return errClosed
+	case ln.down.Load():
+		return errDown
+	}
+	return nil
+}
+
+func (ln *lane) crowded() bool {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	return len(ln.queue) >= maxBacklog
+}
+
+func (ln *lane) add(a *account) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	ln.queue = append(ln.queue, a)
+	if ln.workers < eagerWorkers {
+		ln.workers++
+		go ln.work()
+	} else {
+		ln.watch()
+	}
+}
+
+// watch adds a worker if the queue is still waiting after a while.
+func (ln *lane) watch() {
+	if ln.lingering || ln.workers >= maxWorkers {
+		return
+	}
+	ln.lingering = true
+	time.AfterFunc(linger, func() {
+		ln.mu.Lock()
+		ln.lingering = false
+		ln.workers++
+		ln.mu.Unlock()
+		ln.work()
+	})
+}
+
+// next returns a batch, or nil if the calling worker is to end.
+func (ln *lane) next() []*account {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	n := min(len(ln.queue), maxBatch)
+	if n == 0 {
+		ln.workers--
+		return nil
+	}
+	batch := ln.queue[:n:n]
+	if ln.queue = ln.queue[n:]; len(ln.queue) > 0 {
+		ln.watch()
+	} else {
+		ln.queue = nil
+	}
+	return batch
+}
+
+func (ln *lane) work() {
+	for batch := ln.next(); batch != nil; batch = ln.next() {
+		ops, flights := make([]Op, len(batch)), make([]flight, len(batch))
+		for i, a := range batch {
+			flights[i] = a.depart(&ops[i])
+		}
+		var replies []Reply
+		if ln.down.Load() {
+			replies = failAll(ops, errDown)
+		} else {
+			replies = ln.ledger.call(ops)
+			ln.score(ops, replies)
+		}
+		for i := range flights {
+			flights[i].arrive(&ops[i], &replies[i])
+		}
+	}
+}
+
+func failAll(ops []Op, err error) []Reply { return slices.Repeat([]Reply{{Err: err}}, len(ops)) }
+
+// call returns within the timeout, whether or not the backend does.
+func (l *Ledger) call(ops []Op) (replies []Reply) {
+	l.calls.Add(uint64(len(ops)))
+	ctx, cancel := context.WithTimeout(context.Background(), l.config.Timeout)
+	defer cancel()
+	done := make(chan []Reply, 1)
+	go func() { done <- l.backend.Run(ctx, ops) }()
+	select {
+	case replies = <-done:
+	case <-ctx.Done():
+		replies = failAll(ops, errTimeout)
+	}
+	for i := range replies {
+		if replies[i].Err != nil {
+			l.failures.Add(1)
+		}
+	}
+	return replies
+}
+
+// score counts a batch for or against the server.
+func (ln *lane) score(ops []Op, replies []Reply) {
+	worked := slices.ContainsFunc(replies, func(r Reply) bool { return r.Err == nil })
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	if ln.strikes++; worked {
+		ln.strikes = 0
+	}
+	if ln.strikes >= maxStrikes && !ln.down.Swap(true) {
+		ln.ledger.outages.Add(1)
+		ln.ledger.down.Add(1)
+		go ln.outage(ops[0].Name, replies[0].Err)
+	}
+}
+
+// outage probes until the server takes a write again, so that no request has
+// to find out. It writes to a key that failed, which follows a failover.
+func (ln *lane) outage(name string, cause error) {
+	l, began := ln.ledger, time.Now()
+	logger := l.config.Logger
+	if ln.node != "" {
+		logger = logger.With("node", ln.node)
+	}
+	logger.Warn("weir: the shared store is unreachable; shared limits follow their outage setting", "error", cause)
+	probe := Op{Name: name, Holder: rand.Uint64(), Touch: true}
+	for {
+		if time.Sleep(probeEvery); l.closed.Load() {
+			return
+		}
+		if probe.Seq++; l.call([]Op{probe})[0].Err == nil {
+			break
+		}
+	}
+	logger.Info("weir: the shared store is back", "after", time.Since(began).Round(time.Millisecond))
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	ln.strikes = 0
+	ln.down.Store(false)
+	l.down.Add(-1)
+}

@@ -1,0 +1,253 @@
+package ledger
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/tracker"
+)
+
+const (
+	// busyMemory is how long a want of slots is remembered. It has no retry time.
+	busyMemory = 50 * time.Millisecond
+
+	// othersMemory is how long a hasty request believes in others' slots.
+	othersMemory = time.Second
+)
+
+// A Request asks for a budget's tokens, and a slot if it has those.
+type Request struct {
+	Budget
+	Cost   int
+	MayBan bool
+
+	// Hasty forbids waiting. With no grant at hand, the request is judged on
+	// the server's last word and charged in the background.
+	Hasty bool
+}
+
+// price returns the tokens that the request needs, if the budget can ever
+// hold that many.
+func (r *Request) price() (cost uint32, ok bool) {
+	switch n := &r.Numbers; {
+	case n.Period == 0:
+		return 0, true
+	case n.Failures:
+		return 1, true
+	default:
+		return uint32(r.Cost), uint(r.Cost) <= uint(n.Size)
+	}
+}
+
+// An Answer is the ledger's word on a request. If it admits, the caller must
+// either Undo it or in time settle its Hold.
+type Answer struct {
+	Verdict tracker.Verdict
+	Wait    time.Duration
+	Level   tracker.Level
+
+	// Err says why the server could not be asked. The verdict is then Admit,
+	// and no token was taken.
+	Err error
+
+	// Credit says that a hasty request was admitted without the server's say.
+	Credit bool
+
+	// Hold is the request's slot. One is held even with Err, so that the server
+	// counts it when it is back.
+	Hold Hold
+
+	from   *account
+	tokens int64
+	window int64
+}
+
+// A Deadline bounds the total wait of the requests that share it. The zero
+// Deadline starts at the first wait.
+type Deadline struct{ at time.Duration }
+
+// Recall returns the refusal that Take would give from memory, or else an
+// answer that admits and holds nothing.
+func (l *Ledger) Recall(r *Request) Answer {
+	cost, ok := r.price()
+	if !ok {
+		return Answer{Verdict: tracker.TooCostly}
+	}
+	sh := l.lock(&r.Budget)
+	defer sh.mu.Unlock()
+	a, ok := sh.accounts.Get(r.Budget)
+	if !ok {
+		return Answer{}
+	}
+	now := l.now()
+	if a.hasGrant(cost, now) {
+		return Answer{}
+	}
+	answer := a.recall(cost, r.MayBan, now)
+	if answer.Verdict != tracker.Admit {
+		a.demand.add(cost, now)
+	}
+	return answer
+}
+
+// Take judges a request, and charges it if it is admitted.
+func (l *Ledger) Take(r *Request, d *Deadline) Answer {
+	cost, ok := r.price()
+	if !ok {
+		return Answer{Verdict: tracker.TooCostly}
+	}
+	sh := l.lock(&r.Budget)
+	defer sh.mu.Unlock()
+	a, ok := sh.accounts.Get(r.Budget)
+	if !ok {
+		name := l.backend.Name(r.Limit.Value(), r.Key)
+		if r.Hasty && l.lane(name).crowded() {
+			return Answer{Err: errBacklog}
+		}
+		if a = l.open(sh, &r.Budget, name); a == nil {
+			return Answer{Err: errNoRoom}
+		}
+	}
+	now := l.now()
+	a.demand.add(cost, now)
+	answer, ok := a.answer(cost, r.MayBan, now)
+	switch {
+	case ok:
+	case r.Hasty:
+		answer = a.credit(cost, r.MayBan, now)
+	default:
+		if d.at == 0 {
+			d.at = now + l.config.Timeout
+		}
+		answer = a.await(&waiter{cost: cost}, d.at-now)
+	}
+	if answer.Err != nil && a.numbers.Holds() {
+		a.held++
+		answer.Hold = Hold{a}
+		a.wakeIn(probeEvery)
+	}
+	return answer
+}
+
+func (a *account) hasGrant(cost uint32, now time.Duration) bool {
+	return now < a.expires && a.tokens >= int64(cost)
+}
+
+// answer judges a request without the server, if that can be done.
+func (a *account) answer(cost uint32, mayBan bool, now time.Duration) (Answer, bool) {
+	if a.hasGrant(cost, now) {
+		a.tokens -= int64(cost)
+		return a.admit(cost, now), true
+	}
+	answer := a.recall(cost, mayBan, now)
+	return answer, answer.Verdict != tracker.Admit
+}
+
+// admit makes the answer for a request that has its tokens.
+func (a *account) admit(cost uint32, now time.Duration) Answer {
+	answer := Answer{Level: a.level(now), from: a, window: a.window}
+	if !a.numbers.Failures {
+		answer.tokens = int64(cost)
+	}
+	if a.numbers.Holds() {
+		a.held++
+		answer.Hold = Hold{a}
+	}
+	return answer
+}
+
+func (a *account) level(now time.Duration) tracker.Level {
+	return a.view.level(&a.numbers, a.tokens, now)
+}
+
+func (a *account) refuse(verdict tracker.Verdict, wait, now time.Duration) Answer {
+	return Answer{Verdict: verdict, Wait: wait, Level: a.level(now)}
+}
+
+// recall repeats the server's refusal for as long as it stands.
+func (a *account) recall(cost uint32, mayBan bool, now time.Duration) Answer {
+	if now >= a.remember || a.resets != a.shard.resets {
+		return Answer{}
+	}
+	verdict, wait := a.view.judge(&a.numbers, cost, a.view.others+a.held, now)
+	switch {
+	case now < a.paused:
+		verdict, wait = tracker.Spent, max(wait, a.paused-now)
+	case verdict == tracker.Admit,
+		verdict == tracker.Busy && now >= a.heard+busyMemory,
+		verdict == tracker.Spent && mayBan && a.numbers.Ban != 0: // the server has a ban to start
+		return Answer{}
+	}
+	return a.refuse(verdict, wait, now)
+}
+
+// credit judges a hasty request on the view, and has the server told.
+func (a *account) credit(cost uint32, mayBan bool, now time.Duration) Answer {
+	if err := a.ledger.lane(a.name).err(); err != nil {
+		return Answer{Err: err}
+	}
+	defer a.schedule()
+	busy := a.held
+	if now < a.heard+othersMemory {
+		busy += a.view.others
+	}
+	if verdict, wait := a.view.judge(&a.numbers, cost, busy, now); verdict != tracker.Admit {
+		a.tried = attempt{true, cost, mayBan || a.tried.mayBan}
+		return a.refuse(verdict, wait, now)
+	}
+	if !a.numbers.Failures {
+		a.owe(int64(cost), now)
+	}
+	answer := a.admit(cost, now)
+	answer.Credit = true
+	return answer
+}
+
+func (a *account) owe(tokens int64, now time.Duration) {
+	a.owed += tokens
+	a.view.spend(&a.numbers, tokens, now)
+}
+
+// Undo gives back all that the answer took. It does not wait.
+func (an *Answer) Undo() {
+	an.Hold.Settle(false)
+	if a := an.from; an.tokens > 0 {
+		a.shard.mu.Lock()
+		defer a.shard.mu.Unlock()
+		switch now := a.ledger.now(); {
+		case an.Credit:
+			a.owe(-an.tokens, now)
+			a.schedule()
+		case an.window == a.window:
+			a.giveBack(an.tokens, now)
+		}
+	}
+}
+
+// giveBack adds unused tokens to the grant, or if there is none, has them returned.
+func (a *account) giveBack(tokens int64, now time.Duration) {
+	a.tokens += tokens
+	if now >= a.expires || a.tokens > maxGrant(&a.numbers) {
+		a.expires, a.remember = 0, 0
+		a.schedule()
+	}
+}
+
+// A Hold is a slot in use, and for a failure budget a token held. The ledger
+// renews it until it is settled. The zero Hold holds nothing.
+type Hold struct{ account *account }
+
+// Settle ends a hold; it must be called once for each. A failure spends one
+// token. The server is told in the background.
+func (h Hold) Settle(failed bool) {
+	a := h.account
+	if a == nil {
+		return
+	}
+	a.shard.mu.Lock()
+	defer a.shard.mu.Unlock()
+	a.held--
+	if failed {
+		a.owe(1, a.ledger.now())
+	}
+	a.schedule()
+}
