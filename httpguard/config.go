@@ -1,0 +1,187 @@
+package httpguard
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/keying"
+)
+
+// A Config is plain data that says which requests get in. A zero value always
+// means the default, never "off": the zero Config enforces
+// [admission.DefaultLimits], bounds bodies and trusts no proxy.
+type Config struct {
+	admission.Policy `yaml:",inline"`
+	keying.Proxies   `yaml:",inline"`
+
+	// MaxBody caps a request's body, also in shadow mode; by default at 1 MiB.
+	// A longer declared length is refused with 413. A body of unknown length
+	// is cut at the cap, and reading on gives an [*net/http.MaxBytesError].
+	// It may be [budget.None].
+	MaxBody int64 `yaml:"max_body" weir:"bytes,none"`
+
+	// BodyTimeout is the time from admission in which the body must be read;
+	// by default 30 seconds. It never cancels a handler that has read its
+	// body, nor extends the server's ReadTimeout. It may be [budget.None].
+	BodyTimeout time.Duration `yaml:"body_timeout" weir:"none"`
+
+	// FailureStatuses are the responses that spend failure budgets, unless the
+	// handler calls [Fail] or [Succeed]; by default 401 and 403.
+	FailureStatuses []Status `yaml:"failure_statuses"`
+
+	// QuotaHeaders tell clients what they have left of their tightest limit;
+	// by default none are sent.
+	QuotaHeaders []QuotaHeaders `yaml:"quota_headers"`
+
+	// CORSOrigins, such as "https://app.example" or "*", may read refusals
+	// from a browser. They are needed only if the guard runs before the
+	// application's CORS middleware.
+	CORSOrigins []string `yaml:"cors_origins"`
+
+	// Routes are the requests that have rules of their own. All others meet
+	// the shared limits alone.
+	Routes []Route `yaml:"routes"`
+}
+
+// A Route is a kind of request with rules of its own.
+type Route struct {
+	// Name is unique among the routes, and spelled like a limit's. It defaults
+	// to the preset's.
+	Name string `yaml:"name"`
+
+	// Match holds [net/http.ServeMux] patterns; the most specific one of all
+	// the routes wins. A route without any is bound by [Guard.Route].
+	Match []string `yaml:"match"`
+
+	// Preset fills in what the route leaves out.
+	Preset Preset `yaml:"preset"`
+
+	// These are as in [admission.Route].
+	Class    admission.Class   `yaml:"class"`
+	Limits   []admission.Limit `yaml:"limits"`
+	Use      []string          `yaml:"use"`
+	Cost     int               `yaml:"cost"`
+	Allow    []string          `yaml:"allow"`
+	StayOpen bool              `yaml:"stay_open"`
+
+	// These default to the [Config]'s.
+	MaxBody         int64         `yaml:"max_body" weir:"bytes,none"`
+	BodyTimeout     time.Duration `yaml:"body_timeout" weir:"none"`
+	FailureStatuses []Status      `yaml:"failure_statuses"`
+
+	// CacheStatus makes this a health route: a GET or HEAD over its budget is
+	// not refused, but gets the status that the handler gave within the last
+	// second. Each pattern has its own cache, and must name one path.
+	CacheStatus bool `yaml:"cache_status"`
+
+	// Preflight, in place of Match, gives the route every CORS preflight but
+	// those for a route with an allow list.
+	Preflight bool `yaml:"preflight"`
+}
+
+const (
+	defaultMaxBody     = 1 << 20
+	defaultBodyTimeout = 30 * time.Second
+)
+
+var protocol = admission.Protocol{Name: "http", Outcomes: true}
+
+// Resolve checks c, reading its list files, and returns it with every default
+// and preset spelled out. The error has one line for each fault, and names the
+// setting.
+func (c Config) Resolve() (Config, error) {
+	var faults fault.List
+	c, _ = c.compile(&faults)
+	policy, err := protocol.Resolve(c.policy())
+	if faults.Add("", err); len(faults) > 0 {
+		return Config{}, faults.Err()
+	}
+	for i, resolved := range policy.Routes {
+		r := &c.Routes[i]
+		r.Class, r.Limits, r.Cost = resolved.Class, resolved.Limits, resolved.Cost
+	}
+	policy.Routes = nil
+	c.Policy = policy
+	return c, nil
+}
+
+// policy returns the part of c that the gate enforces.
+func (c Config) policy() admission.Policy {
+	p := c.Policy
+	p.Routes = make([]admission.Route, len(c.Routes))
+	for i, r := range c.Routes {
+		p.Routes[i] = admission.Route{
+			Name: r.Name, Class: r.Class, Limits: r.Limits, Use: r.Use, Cost: r.Cost, Allow: r.Allow, StayOpen: r.StayOpen,
+		}
+	}
+	return p
+}
+
+// compile checks the settings that are the guard's and not the gate's. It
+// returns c with their defaults spelled out, and rules that lack a snapshot.
+func (c Config) compile(faults *fault.List) (Config, *rules) {
+	if len(c.Policy.Routes) > 0 {
+		faults.Addf("routes", "Policy.Routes is set; put HTTP routes in Config.Routes")
+	}
+	if c.Strict && c.MaxBody == 0 {
+		faults.Addf("max_body", "left to its default, but strict is set; set it to a size or to none")
+	}
+	if c.Strict && c.BodyTimeout == 0 {
+		faults.Addf("body_timeout", "left to its default, but strict is set; set it to a duration or to none")
+	}
+	base := Route{MaxBody: c.MaxBody, BodyTimeout: c.BodyTimeout, FailureStatuses: c.FailureStatuses}
+	base.inherit("", Route{MaxBody: defaultMaxBody, BodyTimeout: defaultBodyTimeout, FailureStatuses: []Status{401, 403}}, faults)
+	c.MaxBody, c.BodyTimeout, c.FailureStatuses = base.MaxBody, base.BodyTimeout, base.FailureStatuses
+
+	resolver, err := keying.NewResolver(c.Proxies)
+	faults.Add("", err)
+	s := &rules{
+		resolver: resolver, fallback: newRoute(base), byName: map[string]*route{},
+		headers: compileQuotaHeaders(c.QuotaHeaders, faults), origins: compileOrigins(c.CORSOrigins, faults),
+	}
+	c.Routes = slices.Clone(c.Routes)
+	for i := range c.Routes {
+		at, r := fmt.Sprintf("routes[%d].", i), &c.Routes[i]
+		r.applyPreset(at, faults)
+		r.inherit(at, base, faults)
+		s.add(at, *r, faults)
+	}
+	return c, s
+}
+
+// inherit checks the settings that a route shares with its Config, and takes
+// those that it leaves out from base.
+func (r *Route) inherit(at string, base Route, faults *fault.List) {
+	if r.MaxBody < budget.None {
+		faults.Addf(at+"max_body", "%d is negative; want a size, or none", r.MaxBody)
+	}
+	if r.BodyTimeout < budget.None {
+		faults.Addf(at+"body_timeout", "%v is negative; want a duration, or none", r.BodyTimeout)
+	}
+	for i, status := range r.FailureStatuses {
+		if !status.valid() {
+			faults.Addf(fmt.Sprintf("%sfailure_statuses[%d]", at, i), "%d: %s", int(status), wantStatus)
+		}
+	}
+	r.MaxBody, r.BodyTimeout = cmp.Or(r.MaxBody, base.MaxBody), cmp.Or(r.BodyTimeout, base.BodyTimeout)
+	if len(r.FailureStatuses) == 0 {
+		r.FailureStatuses = base.FailureStatuses
+	}
+}
+
+func compileOrigins(origins []string, faults *fault.List) []string {
+	for i, origin := range origins {
+		u, err := url.Parse(origin)
+		if origin != "*" && (err != nil || u.Host == "" || strings.Contains(u.Host, "*") || origin != strings.ToLower(u.Scheme+"://"+u.Host)) {
+			faults.Addf(fmt.Sprintf("cors_origins[%d]", i), "%.64q: want * or a lower-case origin with no path, such as https://app.example", origin)
+		}
+	}
+	return slices.Clone(origins)
+}

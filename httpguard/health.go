@@ -1,0 +1,105 @@
+package httpguard
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/admission"
+)
+
+const (
+	healthPeriod  = time.Second
+	healthTimeout = 10 * time.Second // for a check that no client can cancel
+)
+
+// RefreshHealth drops the statuses that health routes have cached, so that the
+// next probe hears from the handler. Call it when the program starts to drain.
+// A change of the global brake does the same.
+func (g *Guard) RefreshHealth() { g.healthEpoch.Add(1) }
+
+// A healthState is what must not have changed for a cached status to hold.
+type healthState struct {
+	epoch uint64
+	brake admission.BrakeMode
+}
+
+func (g *Guard) healthState() healthState {
+	return healthState{g.healthEpoch.Load(), g.gate.Brake().State("").Mode}
+}
+
+// A healthCache keeps the last status of one health check.
+type healthCache struct {
+	mu      sync.Mutex
+	status  int // 0 before the first
+	at      admission.Instant
+	state   healthState
+	running chan struct{} // closed when the check in progress ends; nil if there is none
+}
+
+func (rt *route) cacheable(r *http.Request) bool {
+	return rt.health != nil && r.ContentLength == 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead)
+}
+
+// record notes the status of a check that began in the given state. A 4xx
+// speaks of the request and not of the server, so it must not reach others.
+func (c *healthCache) record(g *Guard, state healthState, status int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if status/100 != 4 && state == g.healthState() {
+		c.status, c.at, c.state = status, g.gate.Now(), state
+	}
+}
+
+// serve answers a probe that is over its budget. When the status is stale, one
+// probe runs the handler and the others wait for it.
+func (c *healthCache) serve(g *Guard, w http.ResponseWriter, r *http.Request, next http.Handler) {
+	for {
+		c.mu.Lock()
+		status, running, state := c.status, c.running, g.healthState()
+		fresh := status != 0 && c.state == state && time.Duration(g.gate.Now()-c.at) < healthPeriod
+		if !fresh && running == nil {
+			c.running = make(chan struct{})
+		}
+		c.mu.Unlock()
+
+		switch {
+		case fresh:
+			w.Header().Set("Cache-Control", "no-store")
+			w.WriteHeader(status)
+			return
+		case running == nil:
+			c.check(g, state, w, r, next)
+			return
+		}
+		select {
+		case <-running:
+		case <-r.Context().Done():
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+	}
+}
+
+// check runs the handler for everybody, so its client can neither cancel it nor
+// have it run again within the period.
+func (c *healthCache) check(g *Guard, state healthState, w http.ResponseWriter, r *http.Request, next http.Handler) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), healthTimeout)
+	defer cancel()
+	status := http.StatusInternalServerError // stands if the handler panics
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if status/100 != 4 || c.status == 0 {
+			c.status = status
+		}
+		c.at, c.state = g.gate.Now(), state
+		close(c.running)
+		c.running = nil
+	}()
+	noted := &writer{ResponseWriter: w}
+	next.ServeHTTP(noted.exposed(), r.WithContext(ctx))
+	status = cmp.Or(noted.status, http.StatusOK)
+}

@@ -1,0 +1,180 @@
+// Package pattern matches requests against net/http.ServeMux patterns.
+//
+// ServeMux.Handler would do for the usual reading of a path, but it takes a
+// lock, allocates for a wildcard or a miss, and cannot say where a more lenient
+// router might send the request. A real ServeMux still checks the patterns.
+package pattern
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// A Table holds patterns, each with a value. The zero Table is empty.
+type Table[T any] struct {
+	trees []tree[T] // in order of precedence
+	mux   *http.ServeMux
+	texts []string
+	hosts bool // some pattern names one
+}
+
+// A Pattern is an entry of a Table.
+type Pattern[T any] struct {
+	Value T
+
+	segments  int // before any final wildcard
+	wildcards int
+	subtree   bool
+}
+
+// OnePath reports whether the pattern matches only one path.
+func (p *Pattern[T]) OnePath() bool { return p.wildcards == 0 && !p.subtree }
+
+// A tree holds the patterns of one host and method, either of which may be empty.
+type tree[T any] struct {
+	host, method string
+	root         *node[T]
+}
+
+// rank orders trees as ServeMux tries them: by host, then by method, with HEAD
+// before the GET that also serves it.
+func (t tree[T]) rank() (n int) {
+	if t.host == "" {
+		n = 3
+	}
+	switch t.method {
+	case "":
+		return n + 2
+	case http.MethodGet:
+		return n + 1
+	}
+	return n
+}
+
+// A node stands for the segments that lead to it. A path that ends in a slash
+// has a last segment that is empty.
+type node[T any] struct {
+	literals map[string]*node[T]
+	wildcard *node[T]
+	here     *Pattern[T] // ends at this node
+	below    *Pattern[T] // matches whatever follows a further slash
+}
+
+// Empty reports whether the table has no pattern.
+func (t *Table[T]) Empty() bool { return len(t.trees) == 0 }
+
+// Add adds a pattern, unless it is malformed or conflicts with an earlier one.
+func (t *Table[T]) Add(text string, value T) (*Pattern[T], error) {
+	if err := t.check(text); err != nil {
+		return nil, fmt.Errorf("%.200q: %w", text, err)
+	}
+	t.texts = append(t.texts, text)
+	method, host, path := split(text)
+	p, n := &Pattern[T]{Value: value}, t.root(host, method)
+	for segment := range strings.SplitSeq(path, "/") {
+		switch {
+		case segment == "" || segment[0] == '{' && strings.HasSuffix(segment, "...}"):
+			p.subtree, n.below = true, p
+			return p, nil
+		case segment == "{$}":
+			n = n.literal("")
+		case segment[0] == '{':
+			if p.wildcards++; n.wildcard == nil {
+				n.wildcard = new(node[T])
+			}
+			n = n.wildcard
+		default:
+			n = n.literal(unescape(segment))
+		}
+		p.segments++
+	}
+	n.here = p
+	return p, nil
+}
+
+// split returns the path without its first slash.
+func split(text string) (method, host, path string) {
+	if i := strings.IndexAny(text, " \t"); i >= 0 {
+		method, text = text[:i], strings.TrimLeft(text[i:], " \t")
+	}
+	host, path, _ = strings.Cut(text, "/")
+	return method, host, path
+}
+
+// check also rejects what ServeMux would accept and then never match as meant.
+func (t *Table[T]) check(text string) error {
+	method, host, path := split(text)
+	switch {
+	case strings.Contains(host+path, "*"):
+		return errors.New("* is not a wildcard here; end the path with / or {rest...}, or write %2A for a star")
+	case strings.Contains("/"+path, "/:"):
+		return errors.New(":name is not a wildcard here; write {name}, or %3A for a colon")
+	case strings.Contains(path, "?"):
+		return errors.New("a pattern cannot match the query; remove it")
+	case method != strings.ToUpper(method):
+		return errors.New("methods are case-sensitive; write it in upper case")
+	case host != bareHost(host) || host != strings.ToLower(host):
+		return errors.New("write the host in lower case and without a port, and leave a space after a method")
+	case !isClean("/" + path):
+		return errors.New("the path has an empty, . or .. segment; remove it")
+	}
+	if err := register(http.NewServeMux(), text); err != nil {
+		return fmt.Errorf("want [METHOD ][HOST]/[PATH], as for http.ServeMux: %w", err)
+	}
+	if t.mux == nil {
+		t.mux = http.NewServeMux()
+	}
+	if register(t.mux, text) == nil {
+		return nil
+	}
+	// ServeMux's own message is long and names this file, so find the other party.
+	i := slices.IndexFunc(t.texts, func(earlier string) bool { return register(http.NewServeMux(), earlier, text) != nil })
+	return fmt.Errorf("conflicts with %.200q: some request matches both and neither is more specific; narrow one, such as by a method", t.texts[max(i, 0)])
+}
+
+func register(mux *http.ServeMux, texts ...string) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = fmt.Errorf("%.300v", v)
+		}
+	}()
+	for _, text := range texts {
+		mux.Handle(text, http.NotFoundHandler())
+	}
+	return nil
+}
+
+func (t *Table[T]) root(host, method string) *node[T] {
+	for _, tr := range t.trees {
+		if tr.host == host && tr.method == method {
+			return tr.root
+		}
+	}
+	root := new(node[T])
+	t.trees = append(t.trees, tree[T]{host, method, root})
+	slices.SortStableFunc(t.trees, func(a, b tree[T]) int { return a.rank() - b.rank() })
+	t.hosts = t.hosts || host != ""
+	return root
+}
+
+func (n *node[T]) literal(segment string) *node[T] {
+	if n.literals == nil {
+		n.literals = map[string]*node[T]{}
+	}
+	if n.literals[segment] == nil {
+		n.literals[segment] = new(node[T])
+	}
+	return n.literals[segment]
+}
+
+// unescape leaves a malformed segment as it is, like ServeMux.
+func unescape(segment string) string {
+	if s, err := url.PathUnescape(segment); err == nil {
+		return s
+	}
+	return segment
+}

@@ -1,0 +1,98 @@
+package httpguard
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"time"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/option"
+	"github.com/weir/weir/keying"
+)
+
+type limitSettings struct {
+	proxies keying.Proxies
+	key     func(*http.Request) string
+	origins []string
+	cors    bool
+}
+
+// Limit returns middleware that admits n requests from each address (IPv6: each
+// /64) in a window of length per, and 16 n from each IPv6 /48. It sends
+// X-RateLimit headers and does nothing else: it has no default limits and does
+// not bound bodies. Handlers wrapped by one Limit share its budgets. Limits
+// nest, and the headers then describe the one that refused, or the tightest.
+//
+// It takes [WithProxies], [WithKey], [WithCORS], [OnRefuse] and the options of
+// package admission. It panics on a bad argument, so call it at startup.
+func Limit(n int, per time.Duration, opts ...admission.Option) func(http.Handler) http.Handler {
+	if n < 1 || n > math.MaxInt32 || per < time.Millisecond {
+		panic(fmt.Sprintf("httpguard: Limit(%d, %v): want 1 to %d requests in a millisecond or more, such as Limit(100, time.Minute)", n, per, math.MaxInt32))
+	}
+	var s limitSettings
+	opts = option.Apply(&s, opts)
+	g, err := New(s.config(budget.Rate{Count: n, Per: per}), opts...)
+	if err != nil {
+		panic(fmt.Sprintf("httpguard: Limit(%d, %v): %v", n, per, err))
+	}
+	if s.key == nil {
+		return g.Wrap
+	}
+	return func(next http.Handler) http.Handler {
+		return g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			// The key is this limit's alone, so other guards do not hear of it.
+			if s.cors && isPreflight(r) || visitOf(r).identify(w, r, []keying.Identity{keying.Secret("key", s.key(r))}) {
+				next.ServeHTTP(w, r)
+			}
+		}))
+	}
+}
+
+func (s *limitSettings) config(window budget.Rate) Config {
+	bySource := func(prefix string, window budget.Rate) []admission.Limit {
+		return []admission.Limit{
+			{Name: prefix + "address", By: admission.ByAddress, Window: window},
+			{Name: prefix + "site", By: admission.ByNetwork, IPv4Prefix: budget.None, IPv6Prefix: 48, Window: times16(window)},
+		}
+	}
+	c := Config{
+		Policy: admission.Policy{Limits: bySource("", window)}, Proxies: s.proxies,
+		MaxBody: budget.None, BodyTimeout: budget.None, QuotaHeaders: []QuotaHeaders{XRateLimit}, CORSOrigins: s.origins,
+	}
+	if s.key != nil {
+		c.Limits = []admission.Limit{{Name: "key", By: admission.ByIdentity("key"), Window: window}}
+	}
+	if s.cors {
+		// A refused preflight hides the 429 that would follow it from the
+		// page, so preflights must outlast the requests.
+		c.Routes = []Route{{Name: "preflight", Preflight: true, Class: admission.Isolated, Limits: bySource("preflight.", times16(window))}}
+	}
+	return c
+}
+
+func times16(r budget.Rate) budget.Rate {
+	return budget.Rate{Count: int(min(16*int64(r.Count), math.MaxInt32)), Per: r.Per}
+}
+
+// WithProxies tells [Limit] which proxies may name the client. A [Config] has
+// fields for this.
+func WithProxies(p keying.Proxies) admission.Option {
+	return option.For[limitSettings](func(s *limitSettings) { s.proxies = p })
+}
+
+// WithKey makes [Limit] count by key in place of the client's address. Only a
+// fingerprint of the key is kept, and all empty keys share one budget. A client
+// that can invent keys gets a budget for each, so put a Limit by address
+// outside this one.
+func WithKey(key func(*http.Request) string) admission.Option {
+	return option.For[limitSettings](func(s *limitSettings) { s.key = key })
+}
+
+// WithCORS makes [Limit] count CORS preflights apart, 16 n for each address,
+// and lets pages from the given origins read its refusals; see
+// [Config.CORSOrigins].
+func WithCORS(origins ...string) admission.Option {
+	return option.For[limitSettings](func(s *limitSettings) { s.cors, s.origins = true, origins })
+}

@@ -1,0 +1,91 @@
+package httpguard
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/fault"
+)
+
+// A Preset is a ready-made [Route], lacking only its patterns. Its limits are
+// named after the route: ROUTE.failures, ROUTE.address and ROUTE.total. They
+// are added to the route's own, and one of the same name replaces the preset's.
+type Preset string
+
+// The presets.
+const (
+	// Webhook is isolated. An address may fail (any 4xx) 50 times a second
+	// with a burst of 500, and have 16 requests in flight, of 64 in all. The
+	// body must be read in 10 seconds.
+	Webhook Preset = "webhook"
+
+	// Link is for URLs that carry a secret, such as invitations. An address
+	// gets 1 request a second with a burst of 20, and 2 in flight, of 4 in all.
+	Link Preset = "link"
+
+	// Health is isolated and caches its status. An address gets 5 requests a
+	// second with a burst of 20, and 4 in flight, of 32 in all.
+	Health Preset = "health"
+
+	// Authentication lets an address fail 120 times a minute, and have 16
+	// attempts awaiting their verdict.
+	Authentication Preset = "authentication"
+
+	// Preflight is isolated and takes CORS preflights. An address gets 50 a
+	// second with a burst of 200, and 32 in flight, of 256 in all.
+	Preflight Preset = "preflight"
+)
+
+// route returns the preset for a route of the given name.
+func (p Preset) route(name string) (_ Route, ok bool) {
+	failures := admission.Limit{Name: name + ".failures", By: admission.ByAddress, Charge: admission.ChargeFailure}
+	limits := func(rate budget.Rate, burst, each, total int) []admission.Limit {
+		return []admission.Limit{
+			{Name: name + ".address", By: admission.ByAddress, Rate: rate, Burst: burst, Concurrency: each},
+			{Name: name + ".total", By: admission.ByGlobal, Concurrency: total},
+		}
+	}
+	switch p {
+	case Webhook:
+		failures.Rate, failures.Burst = budget.PerSecond(50), 500
+		return Route{
+			Class: admission.Isolated, Limits: append(limits(budget.Rate{}, 0, 16, 64), failures),
+			BodyTimeout: 10 * time.Second, FailureStatuses: []Status{Any4xx},
+		}, true
+	case Link:
+		return Route{Limits: limits(budget.PerSecond(1), 20, 2, 4)}, true
+	case Health:
+		return Route{Class: admission.Isolated, Limits: limits(budget.PerSecond(5), 20, 4, 32), CacheStatus: true}, true
+	case Authentication:
+		failures.Window, failures.Concurrency = budget.PerMinute(120), 16
+		return Route{Limits: []admission.Limit{failures}}, true
+	case Preflight:
+		return Route{Class: admission.Isolated, Limits: limits(budget.PerSecond(50), 200, 32, 256), Preflight: true}, true
+	}
+	return Route{}, false
+}
+
+// applyPreset changes nothing the second time, so a resolved Config resolves to itself.
+func (r *Route) applyPreset(at string, faults *fault.List) {
+	if r.Preset == "" {
+		return
+	}
+	r.Name = cmp.Or(r.Name, string(r.Preset))
+	preset, ok := r.Preset.route(r.Name)
+	if !ok {
+		faults.Addf(at+"preset", "%.64q: want webhook, link, health, authentication or preflight", r.Preset)
+		return
+	}
+	r.Class, r.BodyTimeout = cmp.Or(r.Class, preset.Class), cmp.Or(r.BodyTimeout, preset.BodyTimeout)
+	r.CacheStatus, r.Preflight = r.CacheStatus || preset.CacheStatus, r.Preflight || preset.Preflight
+	if len(r.FailureStatuses) == 0 {
+		r.FailureStatuses = preset.FailureStatuses
+	}
+	// The route's own come first, so that errors give their places as written.
+	r.Limits = slices.Concat(r.Limits, slices.DeleteFunc(preset.Limits, func(l admission.Limit) bool {
+		return slices.ContainsFunc(r.Limits, func(own admission.Limit) bool { return own.Name == l.Name })
+	}))
+}

@@ -1,0 +1,159 @@
+package httpguard
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/httpguard/internal/pattern"
+	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/keying"
+)
+
+// rules are one version of a guard's Config, compiled.
+type rules struct {
+	guard    *Guard
+	snapshot *admission.Snapshot
+	resolver *keying.Resolver
+	headers  quotaStyles
+	origins  []string
+
+	fallback  *route // for requests outside any route
+	preflight *route // or nil
+	byName    map[string]*route
+	patterns  pattern.Table[*route]
+
+	// boundMaxBody is the largest cap of the routes that only Guard.Route reaches.
+	boundMaxBody int64
+}
+
+// A route is the guard's part of a Route. Each of its patterns has a copy.
+type route struct {
+	name        string
+	maxBody     int64         // or unlimited
+	bodyTimeout time.Duration // or unlimited
+	failures    []Status
+	health      *healthCache // or nil
+
+	critical   bool
+	privileged bool // it escapes some of what other requests meet
+	restricted bool // by an allow list
+
+	// via is set for a request whose path has several readings. It lists the
+	// routes to enter after this one, which is then the fallback.
+	via []*route
+}
+
+const unlimited = math.MaxInt64
+
+func orUnlimited[T ~int64](n T) T {
+	if n == budget.None {
+		return unlimited
+	}
+	return n
+}
+
+func newRoute(r Route) *route {
+	return &route{
+		name: r.Name, maxBody: orUnlimited(r.MaxBody), bodyTimeout: orUnlimited(r.BodyTimeout),
+		failures: slices.Clone(r.FailureStatuses), critical: r.Class == admission.Critical, restricted: len(r.Allow) > 0,
+		privileged: r.Class == admission.Critical || r.Class == admission.Isolated || r.StayOpen,
+	}
+}
+
+func (s *rules) add(at string, r Route, faults *fault.List) {
+	rt := newRoute(r)
+	s.byName[r.Name] = rt
+	switch {
+	case r.Preflight && len(r.Match) > 0:
+		faults.Addf(at+"match", "a preflight route takes every preflight; remove its patterns")
+	case r.Preflight && s.preflight != nil:
+		faults.Addf(at+"preflight", "route %q takes the preflights already; keep one", s.preflight.name)
+	case r.Preflight:
+		s.preflight = rt
+	case len(r.Match) == 0:
+		s.boundMaxBody = max(s.boundMaxBody, rt.maxBody)
+	}
+	if r.CacheStatus {
+		rt.health = new(healthCache)
+	}
+	for i, text := range r.Match {
+		at, matched := fmt.Sprintf("%smatch[%d]", at, i), rt
+		if r.CacheStatus {
+			matched = rt.withCache(new(healthCache))
+		}
+		p, err := s.patterns.Add(text, matched)
+		if faults.Add(at, err); err == nil && r.CacheStatus && !p.OnePath() {
+			faults.Addf(at, "%.200q matches many paths, which would share one cached status; list each path", text)
+		}
+	}
+}
+
+func (rt *route) withCache(c *healthCache) *route {
+	own := *rt
+	own.health = c
+	return &own
+}
+
+func (rt *route) fails(status int) bool {
+	return slices.ContainsFunc(rt.failures, func(s Status) bool { return s.covers(status) })
+}
+
+// match returns the route of r.
+func (s *rules) match(r *http.Request) *route {
+	rt := s.fallback
+	if p, others := s.patterns.Match(r); others != nil {
+		rt = s.merge(others)
+	} else if p != nil {
+		rt = p.Value
+	}
+	if s.preflight != nil && !rt.restricted && isPreflight(r) {
+		return s.preflight
+	}
+	return rt
+}
+
+// merge returns the route of a request that routers may send to different
+// places, with nil for a place that no pattern matches. The guard cannot know
+// which, so the request meets the limits of them all and has the privileges of
+// none.
+func (s *rules) merge(readings []*pattern.Pattern[*route]) *route {
+	merged := &route{maxBody: unlimited, bodyTimeout: unlimited}
+	for _, p := range readings {
+		rt := s.fallback
+		if p != nil {
+			rt = p.Value
+			merged.via = append(merged.via, rt)
+		}
+		merged.maxBody, merged.bodyTimeout = min(merged.maxBody, rt.maxBody), min(merged.bodyTimeout, rt.bodyTimeout)
+		merged.failures = append(merged.failures, rt.failures...)
+		merged.restricted = merged.restricted || rt.restricted
+	}
+	if first := merged.via[0]; len(merged.via) == len(readings) &&
+		!slices.ContainsFunc(merged.via, func(rt *route) bool { return rt.name != first.name }) {
+		return first.withCache(nil) // several patterns of one route
+	}
+	// The identity stage is that of the last route entered, so end on the most
+	// specific one that has no privilege.
+	rank := func(rt *route) int {
+		if rt.privileged {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(merged.via, func(a, b *route) int { return cmp.Compare(rank(a), rank(b)) })
+	return merged
+}
+
+// isPreflight reports whether r could be a browser's preflight, which has
+// neither a body nor credentials.
+func isPreflight(r *http.Request) bool {
+	h := r.Header
+	return r.Method == http.MethodOptions && r.ContentLength == 0 &&
+		h["Origin"] != nil && h["Access-Control-Request-Method"] != nil && h["Authorization"] == nil && h["Cookie"] == nil
+}

@@ -1,0 +1,25 @@
+package httpguard
+
+import (
+	"cmp"
+	"net/http"
+	"time"
+)
+
+// Harden bounds what a client can cost s before any handler runs, and returns
+// s. It sets only what s leaves at zero: 64 KiB of headers, past which the
+// answer is 431; 10 seconds to send them, or the ReadTimeout if that is less;
+// and 2 minutes for an idle connection.
+//
+// It sets no ReadTimeout or WriteTimeout, which would cut off streams. A guard
+// bounds bodies route by route.
+func Harden(s *http.Server) *http.Server {
+	headerTimeout := 10 * time.Second
+	if s.ReadTimeout > 0 {
+		headerTimeout = min(headerTimeout, s.ReadTimeout)
+	}
+	s.MaxHeaderBytes = cmp.Or(s.MaxHeaderBytes, 64<<10)
+	s.ReadHeaderTimeout = cmp.Or(s.ReadHeaderTimeout, headerTimeout)
+	s.IdleTimeout = cmp.Or(s.IdleTimeout, 2*time.Minute)
+	return s
+}

@@ -1,0 +1,126 @@
+package httpguard
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+)
+
+// A writer notes the final status of a response and is otherwise transparent.
+type writer struct {
+	http.ResponseWriter
+	status int    // 0 until the final header
+	visit  *visit // hears of it, unless nil
+}
+
+// Handlers choose how to stream by asserting these two abilities, so a writer
+// claims them only if they work. Its other methods have harmless fallbacks.
+type (
+	flushWriter       struct{ *writer }
+	hijackWriter      struct{ *writer }
+	flushHijackWriter struct{ flushWriter }
+)
+
+func (w flushWriter) Flush() { _ = w.FlushError() }
+
+func (w hijackWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) { return w.hijack() }
+
+func (w flushHijackWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) { return w.hijack() }
+
+// exposed returns w with the abilities of the writer inside it.
+func (w *writer) exposed() http.ResponseWriter {
+	_, flushes := ability[http.Flusher](w.ResponseWriter)
+	_, hijacks := ability[http.Hijacker](w.ResponseWriter)
+	switch {
+	case flushes && hijacks:
+		return flushHijackWriter{flushWriter{w}}
+	case flushes:
+		return flushWriter{w}
+	case hijacks:
+		return hijackWriter{w}
+	}
+	return w
+}
+
+// ability finds a T in w as http.ResponseController would, but without using it.
+func ability[T any](w http.ResponseWriter) (T, bool) {
+	for {
+		able, ok := w.(T)
+		if ok {
+			return able, true
+		}
+		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			return able, false
+		}
+		w = wrapper.Unwrap()
+	}
+}
+
+func (w *writer) commit(status int) {
+	if w.status == 0 {
+		if w.status = status; w.visit != nil {
+			w.visit.respond(status)
+		}
+	}
+}
+
+func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *writer) WriteHeader(status int) {
+	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
+		w.commit(status)
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *writer) Write(p []byte) (int, error) {
+	w.commit(http.StatusOK)
+	return w.ResponseWriter.Write(p)
+}
+
+func (w *writer) WriteString(s string) (int, error) {
+	w.commit(http.StatusOK)
+	return io.WriteString(w.ResponseWriter, s)
+}
+
+// ReadFrom keeps the way to sendfile open.
+func (w *writer) ReadFrom(src io.Reader) (int64, error) {
+	w.commit(http.StatusOK)
+	if direct, ok := w.ResponseWriter.(io.ReaderFrom); ok {
+		return direct.ReadFrom(src)
+	}
+	return io.Copy(w.ResponseWriter, src)
+}
+
+func (w flushWriter) FlushError() error {
+	w.commit(http.StatusOK)
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+func (w *writer) hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	if err == nil {
+		if v := w.visit; v != nil && v.body != nil {
+			v.body.detach()
+		}
+		w.commit(http.StatusSwitchingProtocols)
+	}
+	return conn, buffered, err
+}
+
+func (w *writer) Push(target string, opts *http.PushOptions) error {
+	if pusher, ok := ability[http.Pusher](w.ResponseWriter); ok {
+		return pusher.Push(target, opts)
+	}
+	return http.ErrNotSupported
+}
+
+// CloseNotify is long deprecated, but gin's streams panic without it.
+func (w *writer) CloseNotify() <-chan bool {
+	if notifier, ok := ability[interface{ CloseNotify() <-chan bool }](w.ResponseWriter); ok {
+		return notifier.CloseNotify()
+	}
+	return nil
+}
