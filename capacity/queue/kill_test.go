@@ -127,6 +127,7 @@ func (c child) liveAndDie() error {
 }
 
 func TestKillingWorkersLosesNothingRepeatsNothingAndPassesNoCap(t *testing.T) {
+	t.Parallel()
 	kills := 100
 	if testing.Short() {
 		kills = 6

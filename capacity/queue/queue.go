@@ -117,7 +117,8 @@ type Queue struct {
 	config Config
 	store  *sqlstore.Store
 	brake  *admission.Brake
-	caller chan struct{} // held by the caller whose turn it is to write
+
+	caller, writer turnstile // entered in this order; see change and write
 
 	// These spare this instance's own loops the wait for their next poll.
 	changed, ended signal
@@ -133,7 +134,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{config: config, caller: make(chan struct{}, 1)}
+	q := &Queue{config: config, caller: make(turnstile, 1), writer: make(turnstile, 1)}
 	if q.store, err = sqlstore.Open(ctx, db, schema); err != nil {
 		return nil, fmt.Errorf("queue: %w", err)
 	}
@@ -151,6 +152,20 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Queue, error) {
 	}
 	return q, nil
 }
+
+// A turnstile is a first-come mutex that a context can give up on.
+type turnstile chan struct{}
+
+func (t turnstile) enter(ctx context.Context) error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t turnstile) leave() { <-t }
 
 // A signal wakes every goroutine that is waiting for it.
 type signal struct{ next atomic.Pointer[chan struct{}] }

@@ -22,11 +22,8 @@ type round struct {
 // contexts derive from runs.
 func (d *dispatcher) round(runs context.Context, accepting bool) (more bool, err error) {
 	config := &d.queue.config
-	// A connection that hangs is given up while the leases can still be saved.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(runs), max(config.Lease/3, 5*time.Second))
-	defer cancel()
 	var found round
-	err = d.queue.write(ctx, func(s *session) error {
+	err = d.queue.write(context.WithoutCancel(runs), func(s *session) error {
 		found = round{began: s.began, stops: s.stops, results: d.results[:min(len(d.results), batch)]}
 		if err := d.record(s, &found); err != nil {
 			return err

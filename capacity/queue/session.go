@@ -53,6 +53,16 @@ func (q *Queue) begin(tx *sqlstore.Tx) (*session, error) {
 // write runs fn with the queue to itself, after settling what has fallen due.
 // fn may run more than once; see [sqlstore.Store.Write].
 func (q *Queue) write(ctx context.Context, fn func(*session) error) error {
+	// One transaction at a time waits for the lock, so an instance that freezes
+	// holds the others up only once.
+	if err := q.writer.enter(ctx); err != nil {
+		return err
+	}
+	defer q.writer.leave()
+	// A connection that hangs is given up while the leases can still be saved.
+	ctx, cancel := context.WithTimeout(ctx, max(q.config.Lease/3, 10*time.Second))
+	defer cancel()
+
 	ended := false
 	err := q.store.Write(ctx, func(tx *sqlstore.Tx) error {
 		if err := tx.Lock("queue"); err != nil {
@@ -82,15 +92,13 @@ func (q *Queue) write(ctx context.Context, fn func(*session) error) error {
 
 // change is write on behalf of a caller, and wakes this instance's workers.
 //
-// Callers line up here rather than at the lock, so that a burst of them takes
-// one connection and cannot keep a worker from renewing its leases.
+// Callers line up here first, so that a burst of them cannot keep a worker from
+// renewing its leases.
 func (q *Queue) change(ctx context.Context, fn func(*session) error) error {
-	select {
-	case q.caller <- struct{}{}:
-		defer func() { <-q.caller }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := q.caller.enter(ctx); err != nil {
+		return err
 	}
+	defer q.caller.leave()
 	defer q.changed.raise()
 	return q.write(ctx, fn)
 }

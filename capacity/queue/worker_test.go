@@ -235,6 +235,7 @@ func TestALeaseThatNeverReachedAHandlerIsGivenBack(t *testing.T) {
 }
 
 func TestAWorkerCutOffFromTheDatabaseStopsItsRuns(t *testing.T) {
+	t.Parallel()
 	testdb.Run(t, func(t *testing.T, d testdb.Database) {
 		t.Parallel()
 		other, cutOff := open(t, d), open(t, d, func(c *Config) { c.Lease = 2 * time.Second })

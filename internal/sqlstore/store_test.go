@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/sqlstore"
 	"github.com/weir/weir/internal/testdb"
@@ -133,6 +134,26 @@ func TestAnUnfinishedWriteLeavesNothing(t *testing.T) {
 		}
 		wantCount(t, s, 1)
 	})
+}
+
+func TestPostgresTakesTheLockFromAFrozenWriter(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits five seconds for the server")
+	}
+	d := testdb.Postgres(t)
+	frozen, other := open(t, d, counter(1)), open(t, d, counter(1))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	err := frozen.Write(t.Context(), func(tx *sqlstore.Tx) error {
+		if err := errors.Join(increment(tx), other.Write(ctx, increment)); err != nil {
+			t.Error(err)
+		}
+		return nil
+	})
+	if err == nil {
+		t.Error("the frozen writer committed")
+	}
+	wantCount(t, other, 1)
 }
 
 func TestInMemorySQLiteNeedsOneConnection(t *testing.T) {
