@@ -24,13 +24,14 @@ type conn struct {
 	opened        time.Time
 
 	reading  sync.Mutex
-	unread   []byte      // taken from the socket, and still due to the application
-	buffered atomic.Bool // unread is not empty
-	writing  sync.Mutex  // keeps a write whole that is sent in pieces
-	progress atomic.Int64
+	unread   []byte       // taken from the socket, and still due to the application
+	buffered atomic.Bool  // unread is not empty
+	writing  sync.Mutex   // keeps a write whole that is sent in pieces
+	progress atomic.Int64 // when a byte last moved, as the time since opened
 
-	ctx    context.Context
-	cancel context.CancelCauseFunc
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	released sync.Once
 
 	mu       sync.Mutex
 	ended    bool
@@ -115,32 +116,33 @@ func (c *conn) drop(reason admission.Reason) { _ = c.end(reason, net.ErrClosed) 
 
 func (c *conn) Close() error { return c.end(0, net.ErrClosed) }
 
-// end closes the socket. The first call also counts the reason, unless it is 0,
-// and frees the slots. It does that first, so that a client who sees the close
-// and comes straight back finds them free.
+// end closes the socket. It frees the slots first, so that a client who sees
+// the close and comes straight back finds them free.
 func (c *conn) end(reason admission.Reason, cause error) error {
-	c.mu.Lock()
-	first := !c.ended
-	c.ended = true // from here on the other fields stay as they are
-	c.mu.Unlock()
-	if first {
-		if c.unbrake != nil {
-			c.unbrake()
-		}
-		if c.watchdog != nil {
-			c.watchdog.Stop()
-		}
-		switch {
-		case reason == 0:
-		case c.ticket == admission.Ticket{}: // a proxy that has not yet named the client
-			c.rules.gate.Refuse(admission.Request{Addr: ipOf(c.Conn.RemoteAddr())}, reason)
-		default:
-			c.ticket.Refuse(reason)
-		}
-		settle(c.ticket)
-		c.cancel(cause)
-	}
+	c.released.Do(func() { c.release(reason, cause) })
 	return c.Conn.Close()
+}
+
+// release counts the reason, unless it is 0, and frees all but the socket.
+func (c *conn) release(reason admission.Reason, cause error) {
+	c.mu.Lock()
+	c.ended = true // from here on the fields under mu stay as they are
+	c.mu.Unlock()
+	if c.unbrake != nil {
+		c.unbrake()
+	}
+	if c.watchdog != nil {
+		c.watchdog.Stop()
+	}
+	switch {
+	case reason == 0:
+	case c.ticket == admission.Ticket{}: // a proxy that has not yet named the client
+		c.rules.gate.Refuse(admission.Request{Addr: ipOf(c.Conn.RemoteAddr())}, reason)
+	default:
+		c.ticket.Refuse(reason)
+	}
+	settle(c.ticket)
+	c.cancel(cause)
 }
 
 func (c *conn) RemoteAddr() net.Addr {

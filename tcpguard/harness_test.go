@@ -18,9 +18,11 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+var quiet = slog.New(slog.DiscardHandler)
+
 func newGuard(tb testing.TB, c tcpguard.Config, opts ...admission.Option) *tcpguard.Guard {
 	tb.Helper()
-	g, err := tcpguard.New(c, append(opts, admission.WithLogger(slog.New(slog.DiscardHandler)))...)
+	g, err := tcpguard.New(c, append(opts, admission.WithLogger(quiet))...)
 	if err != nil {
 		tb.Fatal(err)
 	}

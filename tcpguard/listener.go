@@ -9,21 +9,20 @@ import (
 	"github.com/weir/weir/admission"
 )
 
-// A listener takes sockets from the inner listener on one goroutine, the pump,
-// and gives each connection that has to wait for bytes a goroutine of its own.
-// The pump takes a socket only when an Accept has nothing to return, so an
-// application that stops accepting leaves the queueing to the kernel.
+// A listener takes sockets only while an Accept has nothing to return, so an
+// application that stops accepting leaves the queueing to the kernel. Accept
+// does not take them itself, since it must also wake for a connection whose
+// first bytes have come. Each such connection waits on a goroutine of its own.
 type listener struct {
 	inner net.Listener
 	guard *Guard
 
-	wanted chan struct{} // from Accept to the pump
+	taking chan struct{} // full while a goroutine takes sockets
 	ready  chan accepted // to Accept
 	closed chan struct{}
 
 	mu      sync.Mutex // also orders workers.Go before workers.Wait
-	pumping bool
-	pending list.List // of *conn that wait for bytes, oldest first
+	pending list.List  // of *conn that wait for bytes, oldest first
 	workers sync.WaitGroup
 }
 
@@ -35,14 +34,13 @@ type accepted struct {
 func newListener(g *Guard, inner net.Listener) *listener {
 	return &listener{
 		inner: inner, guard: g,
-		wanted: make(chan struct{}), ready: make(chan accepted), closed: make(chan struct{}),
+		taking: make(chan struct{}, 1), ready: make(chan accepted), closed: make(chan struct{}),
 	}
 }
 
 func (l *listener) Addr() net.Addr { return l.inner.Addr() }
 
 func (l *listener) Accept() (net.Conn, error) {
-	l.startPump()
 	for {
 		c, err := l.next()
 		if err != nil {
@@ -72,64 +70,61 @@ func (l *listener) next() (*conn, error) {
 		select {
 		case a := <-l.ready:
 			return a.conn, a.err
-		case l.wanted <- struct{}{}:
+		case l.taking <- struct{}{}:
+			l.startTaking()
 		case <-l.closed:
 		}
 	}
 	return nil, l.errClosed()
 }
 
-func (l *listener) startPump() {
+func (l *listener) startTaking() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.pumping && !l.isClosed() {
-		l.pumping = true
-		l.workers.Go(l.pump)
+	if !l.isClosed() {
+		l.workers.Go(l.take)
 	}
 }
 
-func (l *listener) pump() {
-	for {
-		select {
-		case <-l.wanted:
-		case <-l.closed:
-			return
-		}
-		socket, err := l.inner.Accept()
-		switch {
+// take accepts sockets until one is not refused outright.
+func (l *listener) take() {
+	defer func() { <-l.taking }()
+	for !l.isClosed() {
+		switch socket, err := l.inner.Accept(); {
 		case errors.Is(err, net.ErrClosed):
 			l.shut() // somebody may have closed the inner listener itself
 		case err != nil:
 			l.deliver(accepted{err: err})
-		default:
-			l.screen(socket)
+			return
+		case l.screen(socket):
+			return
 		}
 	}
 }
 
 // screen decides all that it can without reading, before anything is allocated
-// for the connection.
-func (l *listener) screen(socket net.Conn) {
+// for the connection, and reports whether that let the socket go on.
+func (l *listener) screen(socket net.Conn) bool {
 	r := l.guard.rules.Load()
 	peer := socket.RemoteAddr()
 	if r.trusts(peer) {
 		c := newConn(socket, r)
 		l.await(c, func() bool { return c.readHeader() && c.admit() && c.peek(l.guard.gate.Sniffs()) })
-		return
+		return true
 	}
 	ticket, decision := r.admit(peer)
 	if !decision.Admitted() {
 		socket.Close()
-		return
+		return false
 	}
 	c := newConn(socket, r)
-	switch {
-	case !c.hold(ticket):
-	case r.PeekTimeout > 0:
+	c.hold(ticket) // nobody else knows of c, so it has not ended
+	if r.PeekTimeout > 0 {
 		l.await(c, func() bool { return c.peek(l.guard.gate.Sniffs()) })
-	default:
+	} else {
 		l.deliver(accepted{conn: c})
 	}
+	return true
 }
 
 // await runs steps, which wait for the peer, on a new goroutine, and delivers
@@ -146,11 +141,10 @@ func (l *listener) await(c *conn, steps func() bool) {
 	l.workers.Go(func() {
 		passed := steps()
 		l.mu.Lock()
-		if passed = passed && place.Value != nil; place.Value != nil {
-			l.pending.Remove(place)
-		}
+		kept := place.Value != nil
+		l.pending.Remove(place) // does nothing if it was taken
 		l.mu.Unlock()
-		if passed {
+		if passed && kept {
 			l.deliver(accepted{conn: c})
 		}
 	})
@@ -188,8 +182,8 @@ func (l *listener) Close() error {
 	return err
 }
 
-// shut makes every goroutine of the listener end, except a pump that is inside
-// the inner listener's Accept.
+// shut makes every goroutine of the listener end, except one that is inside the
+// inner listener's Accept.
 func (l *listener) shut() {
 	l.mu.Lock()
 	if !l.isClosed() {

@@ -1,0 +1,6 @@
+package tcpguard
+
+var (
+	ParseHeader    = parseHeader
+	ErrShortHeader = errShortHeader
+)

@@ -1,0 +1,79 @@
+package tcpguard_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/tcpguard"
+)
+
+func TestWatchdogClosesOnlyAfterAQuietSpell(t *testing.T) {
+	simulate(t, tcpguard.Config{IdleTimeout: time.Minute}, func(s *server) {
+		client := s.dial("192.0.2.1")
+		c := s.served()
+		for _, ends := range [][2]net.Conn{{client, c}, {client, c}, {c, client}, {c, client}} {
+			sleep(59 * time.Second)
+			send(ends[0], "x")
+			wantRead(s, ends[1], "x")
+		}
+		start := time.Now()
+		if _, err := c.Write([]byte("never read")); err == nil || time.Since(start) != time.Minute {
+			s.Errorf("a stalled Write returned %v after %v", err, time.Since(start))
+		}
+		if cause := context.Cause(tcpguard.Context(c)); !errors.Is(cause, tcpguard.ErrIdle) {
+			s.Errorf("cause: %v", cause)
+		}
+		s.wantLive(0)
+		s.wantRefused(admission.TimedOut, 1)
+	})
+}
+
+func TestWatchdogSeesProgressInsideOneLongCall(t *testing.T) {
+	simulate(t, tcpguard.Config{IdleTimeout: time.Minute}, func(s *server) {
+		client := s.dial("192.0.2.1")
+		c := s.served()
+		go func() { _, _ = c.Write(make([]byte, 4<<20)) }()
+		for range 8 {
+			sleep(50 * time.Second)
+			_, err := io.CopyN(io.Discard, client, 512<<10)
+			must(s, err)
+		}
+
+		trickle, source := io.Pipe()
+		defer source.Close()
+		go func() { _, _ = io.Copy(c, trickle) }()
+		for range 8 {
+			sleep(50 * time.Second)
+			_, _ = source.Write([]byte("x"))
+			wantRead(s, client, "x")
+		}
+	})
+}
+
+func TestIdleTimeoutCanBeOff(t *testing.T) {
+	simulate(t, tcpguard.Config{IdleTimeout: budget.None}, func(s *server) {
+		client := s.dial("192.0.2.1")
+		c := s.served()
+		sleep(1000 * time.Hour)
+		send(c, "x")
+		wantRead(s, client, "x")
+	})
+}
+
+func TestClosedConnectionYieldsNoPeekedBytes(t *testing.T) {
+	simulate(t, tcpguard.Config{PeekTimeout: time.Second}, func(s *server) {
+		c := s.admit("192.0.2.1", "x")
+		c.Close()
+		synctest.Wait()
+		if n, err := c.Read(make([]byte, 1)); n != 0 || err == nil {
+			s.Errorf("Read after Close: %d, %v", n, err)
+		}
+	})
+}
