@@ -73,7 +73,7 @@ func WriteError(w http.ResponseWriter, err error) (status int) {
 		seconds := max(1, (full.RetryAfter+time.Second-1)/time.Second)
 		w.Header().Set("Retry-After", strconv.FormatInt(int64(seconds), 10))
 	} else if _, ok := errors.AsType[*admission.BrakeError](err); ok {
-		status, code = http.StatusServiceUnavailable, "brake_engaged"
+		status, code = http.StatusServiceUnavailable, "braked"
 	}
 	for _, mistake := range []struct {
 		err    error
@@ -95,11 +95,12 @@ func WriteError(w http.ResponseWriter, err error) (status int) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(struct { // the client may have gone
+		Type   string `json:"type"`
 		Title  string `json:"title"`
 		Status int    `json:"status"`
 		Code   string `json:"code"`
 		Detail string `json:"detail,omitempty"`
-	}{http.StatusText(status), status, code, detail})
+	}{"about:blank", http.StatusText(status), status, code, detail})
 	return status
 }
 

@@ -78,5 +78,5 @@ func ExampleWriteError() {
 	fmt.Print(w.Body)
 	// Output:
 	// Retry-After: 10
-	// {"title":"Too Many Requests","status":429,"code":"capacity_exhausted"}
+	// {"type":"about:blank","title":"Too Many Requests","status":429,"code":"capacity_exhausted"}
 }

@@ -290,7 +290,7 @@ func TestStats(t *testing.T) {
 func TestWriteError(t *testing.T) {
 	for want, err := range map[string]error{
 		"429 2 capacity_exhausted":    fmt.Errorf("wrapped: %w", &CapacityError{RetryAfter: 1001 * time.Millisecond}),
-		"503  brake_engaged":          &admission.BrakeError{Change: admission.BrakeChange{Reason: "secret"}},
+		"503  braked":                 &admission.BrakeError{Change: admission.BrakeChange{Reason: "secret"}},
 		"413  payload_too_large":      ErrTooLarge,
 		"404  not_found":              ErrNotFound,
 		"422  idempotency_key_reused": ErrKeyReused,
