@@ -19,15 +19,13 @@ func (s *Snapshot) Admit(r Request) (Ticket, Decision) { return s.admit(&r) }
 // admit takes a pointer, and its callers are not inlined, because each copy of
 // a Request that has just been written stalls the processor.
 func (s *Snapshot) admit(r *Request) (Ticket, Decision) {
-	g, rt := s.gate, s.fallback
-	if r.Route != "" {
-		if rt = s.routes[r.Route]; rt == nil {
-			return Ticket{}, s.Refuse(*r, UnknownRoute)
-		}
+	g, rt := s.gate, s.route(r.Route)
+	if rt == nil {
+		return Ticket{}, s.Refuse(*r, UnknownRoute)
 	}
 	var screened Decision
 	if rt.screened || g.extra.Load() != nil {
-		screened.Reason, screened.Shadow = rt.screen(r.Addr)
+		screened.Reason, screened.Shadow = rt.screen(r.Addr, r.Verified)
 	}
 	needs := rt.needs
 	if g.reported.Load() {

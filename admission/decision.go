@@ -26,10 +26,12 @@ type Request struct {
 
 	// Quota, unless nil, is kept up to date by Admit and by the ticket's later
 	// stages. It describes the limit that refused, or else the enforced rate or
-	// window that has the least left. If there is none it stays as it was.
+	// window that has the least left. If there is none it stays as it was, and
+	// for a limit that has only a concurrency cap its Size is 0.
 	Quota *Quota
 
-	// Verified says that a datagram's sender has proved its address.
+	// Verified says that a datagram's sender has proved its address. Its
+	// datagrams are then active work, which a draining brake lets through.
 	Verified bool
 
 	// Keep asks for a live ticket even if the request holds nothing, for the

@@ -54,8 +54,17 @@ func (pr Protocol) New(p Policy, opts ...Option) (*Gate, error) {
 //
 // Update the gate of a guard through the guard.
 func (g *Gate) Update(p Policy) error {
-	g.updating.Lock()
-	defer g.updating.Unlock()
+	commit, err := g.Prepare(p)
+	if err == nil {
+		commit()
+	}
+	return err
+}
+
+// Prepare does the part of Update that can fail, and changes nothing. The first
+// call of commit puts p in force. Prepare several gates, then commit them, to
+// update all or none.
+func (g *Gate) Prepare(p Policy) (commit func(), err error) {
 	next, err := g.protocol.compile(p)
 	var faults fault.List
 	faults.Add("", err)
@@ -64,15 +73,20 @@ func (g *Gate) Update(p Policy) error {
 	}
 	g.checkStore(next, &faults)
 	if len(faults) > 0 {
-		return faults.Err()
+		return nil, faults.Err()
 	}
+	return sync.OnceFunc(func() { g.install(next) }), nil
+}
+
+func (g *Gate) install(next *Snapshot) {
+	g.updating.Lock()
 	prev := g.current.Load()
 	next.bind(g, cmp.Or(prev, &Snapshot{}))
 	g.current.Store(next)
+	g.updating.Unlock()
 	if prev != nil {
 		g.logUpdate(prev, next)
 	}
-	return nil
 }
 
 // Name returns the gate's name.
@@ -111,6 +125,14 @@ type Snapshot struct {
 	byName map[string]*limit
 	scoped []string // the scope settings of the shared limits
 	policy Policy
+}
+
+// route returns nil for an unknown name.
+func (s *Snapshot) route(name string) *route {
+	if name == "" {
+		return s.fallback
+	}
+	return s.routes[name]
 }
 
 // bind gives the snapshot its state, from prev where it can.

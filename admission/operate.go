@@ -82,6 +82,15 @@ func (g *Gate) SetShadow(limit string, on bool) error {
 	return err
 }
 
+// Shadowed returns what was last given to SetShadow for a limit, or for the
+// empty name.
+func (g *Gate) Shadowed(limit string) bool {
+	if l, err := g.limit(limit); err == nil {
+		return l.shadowed.Load()
+	}
+	return limit == "" && g.killed.Load()
+}
+
 // Lists are addresses, CIDRs and ranges that are added to the policy's lists
 // while the gate runs.
 type Lists struct {

@@ -8,7 +8,7 @@ import (
 
 // screen runs the first stage. What shadow mode cannot relax comes first, so
 // that a shadowed deny rule never hides it.
-func (rt *route) screen(addr netip.Addr) (reason Reason, shadow bool) {
+func (rt *route) screen(addr netip.Addr, verified bool) (reason Reason, shadow bool) {
 	s := rt.snapshot
 	g := s.gate
 	var extra extraLists
@@ -19,7 +19,7 @@ func (rt *route) screen(addr netip.Addr) (reason Reason, shadow bool) {
 		rt.allow != nil && !rt.allow.Contains(addr) {
 		return Denied, false
 	}
-	shadow = s.policy.Mode == Shadow || g.killed.Load()
+	shadow = s.shadowed()
 	origin := keying.Origin(addr)
 	if s.deny.Contains(addr) || extra.deny.Contains(addr) ||
 		origin != addr && (s.deny.Contains(origin) || extra.deny.Contains(origin)) {
@@ -36,10 +36,19 @@ func (rt *route) screen(addr netip.Addr) (reason Reason, shadow bool) {
 			reason = DeniedCountry
 		}
 	}
-	if !rt.open && g.brake.Engaged("") {
+	if !rt.open && g.brakes("", verified) {
 		return Braked, false
 	}
 	return reason, reason != 0
+}
+
+// shadowed reports whether the rules that belong to no limit are shadowed.
+func (s *Snapshot) shadowed() bool { return s.policy.Mode == Shadow || s.gate.killed.Load() }
+
+// brakes reports whether the brake refuses a request. A verified peer's
+// datagrams are active work, which a drain lets finish.
+func (g *Gate) brakes(tenant string, verified bool) bool {
+	return g.brake.Engaged(tenant) && (!verified || g.brake.State(tenant).Mode == BrakeStopNow)
 }
 
 type countryRules struct {
@@ -56,18 +65,14 @@ func (c *countryRules) judge(geo Geo, addr, origin netip.Addr) (allowed, denied 
 	if !addr.IsValid() || addr.IsPrivate() || addr.IsLoopback() || addr.IsLinkLocalUnicast() {
 		return open || c.private, !c.private
 	}
-	code, loaded := geo.Country(addr)
+	code, loaded := geo.Country(origin)
 	switch {
 	case !loaded:
 		return open, true
 	case code == "":
-		allowed, denied = open || c.unknown, !c.unknown
-	default:
-		allowed, denied = open || c.allow[code], c.deny[code]
+		return open || c.unknown, !c.unknown
+	case origin != addr:
+		return open || c.unknown, c.deny[code]
 	}
-	if origin != addr {
-		code, _ = geo.Country(origin)
-		denied = denied || c.deny[code]
-	}
-	return allowed, denied
+	return open || c.allow[code], c.deny[code]
 }

@@ -101,6 +101,7 @@ func TestTheKillSwitchOutlivesUpdates(t *testing.T) {
 	want(t, "error", r.SetShadow("", false), nil)
 	want(t, "enforced", r.admits(5, from(alice)), 0)
 	want(t, "error", r.SetShadow("address", true), nil)
+	want(t, "switches", [2]bool{r.Shadowed(""), r.Shadowed("address")}, [2]bool{false, true})
 	want(t, "one limit shadowed", r.admits(5, from(alice)), 5)
 	want(t, "an unknown limit", r.SetShadow("nobody", true) != nil, true)
 }
@@ -128,10 +129,12 @@ func TestTheBrakeRefusesNewWorkAndStopsActiveWork(t *testing.T) {
 
 	set("", BrakeDrain)
 	want(t, "draining", r.ask(from(bob)), Decision{Reason: Braked})
+	want(t, "a verified peer", r.ask(Request{Verified: true}), Decision{})
 	want(t, "health", r.ask(on("health", bob)), Decision{})
 	want(t, "active work", otherCtx.Err(), nil)
 	set("", BrakeStopNow)
 	<-otherCtx.Done()
+	want(t, "a verified peer, stopped", r.ask(Request{Verified: true}).Reason, Braked)
 }
 
 func TestSniffing(t *testing.T) {

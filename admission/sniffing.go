@@ -49,7 +49,7 @@ func (t Ticket) Sniff(first []byte, more bool) (Hint, Decision) {
 		g.sniffs.verdicts[min(hint.Verdict, Rejected)].Add(1)
 	}
 	if refuse {
-		return Hint{Verdict: Rejected}, t.refuse(Decision{Reason: Sniffed, Shadow: s.policy.Mode == Shadow || g.killed.Load()})
+		return Hint{Verdict: Rejected}, t.Object(Sniffed)
 	}
 	if hint.Verdict == Unrecognised {
 		hint = Hint{}

@@ -82,7 +82,7 @@ type SniffStats struct {
 func (g *Gate) Stats() Stats {
 	s, killed := g.current.Load(), g.killed.Load()
 	stats := Stats{
-		Name: g.name, Shadow: killed || s.policy.Mode == Shadow,
+		Name: g.name, Shadow: s.shadowed(),
 		Routes: []RouteStats{s.fallback.stats()},
 		Sniffs: SniffStats{
 			g.sniffs.verdicts[Unrecognised].Load(), g.sniffs.verdicts[Recognised].Load(),

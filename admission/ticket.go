@@ -95,7 +95,7 @@ func (t Ticket) Identify(ids ...keying.Identity) Decision {
 	for i := range ids {
 		if tenant := ids[i].Value(); rt.needs&needContext != 0 && ids[i].Name() == "tenant" && tenant != "" {
 			rec.halter().follow(tenant)
-			if rt.snapshot.gate.brake.Engaged(tenant) {
+			if rt.snapshot.gate.brakes(tenant, rec.request.Verified) {
 				st.decision.Reason = Braked
 			}
 		}
@@ -109,8 +109,8 @@ func (t Ticket) Identify(ids ...keying.Identity) Decision {
 	return rec.conclude(&st)
 }
 
-// Enter moves the request to another route, for routers that learn the route
-// after the policy's Limits were charged. It screens the request and charges the
+// Enter moves the request to another route, or with "" out of any, for routers
+// that learn the route after the policy's Limits were charged. It screens the request and charges the
 // route's source limits, except those charged already. The ticket must come
 // from a request with Keep; the one returned is the same ticket, with the new
 // route's Needs. After a refusal the work must stop, and Done is still due.
@@ -120,7 +120,7 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 		return t, Decision{}
 	}
 	from := rec.route
-	to := from.snapshot.routes[route]
+	to := from.snapshot.route(route)
 	if to == nil {
 		rec.mu.Unlock()
 		return t, t.Refuse(UnknownRoute)
@@ -133,7 +133,7 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 		rec.halt.unfollow()
 	}
 	st := rec.stage()
-	if reason, shadow := to.screen(rec.request.Addr); !shadow {
+	if reason, shadow := to.screen(rec.request.Addr, rec.request.Verified); !shadow {
 		st.decision.Reason = reason // a shadowed one was counted at the first screening
 	}
 	if st.decision.Admitted() {
@@ -145,10 +145,16 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 
 // Refuse counts, logs and reports to observers a refusal that a guard has made
 // itself after Admit. Done is still due, and will not count it as a failure.
-func (t Ticket) Refuse(reason Reason) Decision { return t.refuse(Decision{Reason: reason.known()}) }
+func (t Ticket) Refuse(reason Reason) Decision { return t.refuse(reason, false) }
 
-func (t Ticket) refuse(d Decision) Decision {
+// Object is Refuse for a rule that shadow mode relaxes. If the policy's mode or
+// the kill switch says so, the refusal is only counted and the decision admits.
+func (t Ticket) Object(reason Reason) Decision { return t.refuse(reason, true) }
+
+func (t Ticket) refuse(reason Reason, relaxes bool) Decision {
+	d := Decision{Reason: reason.known()}
 	if rec := t.lock(); rec != nil {
+		d.Shadow = relaxes && rec.route.snapshot.shadowed()
 		st := rec.stage()
 		st.decision = d
 		rec.conclude(&st)

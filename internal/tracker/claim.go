@@ -78,12 +78,7 @@ func (t *Tracker) locate(c *Claim, s *Spec, key keying.Key, tab *table, i int) {
 
 // place finds a newcomer a slot, or else its row.
 func (t *Tracker) place(c *Claim, s *Spec, key keying.Key) {
-	tab := &c.shard.main
-	i := tab.vacancy(c.hash, c.now)
-	if i < 0 && c.critical && c.shard.spare != nil {
-		tab = c.shard.spare
-		i = tab.vacancy(c.hash, c.now)
-	}
+	tab, i := c.shard.vacancy(c.hash, c.critical, c.now)
 	if i < 0 {
 		c.shard.counts.Overflowed++
 		if t.rows.size.Load() == 0 {

@@ -102,7 +102,7 @@ func (t *table) pinned(hash uint64, now int64) bool {
 // vacancy returns an empty slot that a hash may take, or -1. The slot stays
 // empty until it is passed to occupy.
 func (t *table) vacancy(hash uint64, now int64) int {
-	if t.draining() && !t.rebuild(int(t.max), now) {
+	if t.draining() && !t.shrink(now) {
 		return -1
 	}
 	if i := t.emptiest(hash, now); i >= 0 || len(t.slots) == int(t.max) {
@@ -208,6 +208,9 @@ func (t *table) limit(slots int) { t.max, t.retry = int32(slots), 0 }
 
 // draining reports whether the table is larger than it may now be.
 func (t *table) draining() bool { return len(t.slots) > int(t.max) }
+
+// shrink ends the draining, if the keys that are left fit.
+func (t *table) shrink(now int64) bool { return t.rebuild(int(t.max), now) }
 
 // rebuild moves the live keys into a table of another size. If they do not all
 // fit it changes nothing, and rests, so that newcomers cannot make it spin.

@@ -155,6 +155,25 @@ func (sh *shard) findSpare(hash uint64) (*table, int) {
 	return nil, 0
 }
 
+// vacancy returns where a newcomer may go; the index is -1 if nowhere.
+func (sh *shard) vacancy(hash uint64, critical bool, now int64) (*table, int) {
+	main, spare := &sh.main, sh.spare
+	if spare == nil {
+		return main, main.vacancy(hash, now)
+	}
+	// When a reload moves room from one table to the other, it is not free
+	// until the first has drained.
+	if spare.draining() && !spare.shrink(now) || main.draining() && !main.shrink(now) {
+		if main.used+spare.used >= main.max+spare.max {
+			return main, -1
+		}
+	}
+	if i := main.vacancy(hash, now); i >= 0 || !critical {
+		return main, i
+	}
+	return spare, spare.vacancy(hash, now)
+}
+
 // Reset forgives what key has spent and lifts its ban. Its work in flight
 // still counts, and an overflow row is never reset: others share it.
 func (t *Tracker) Reset(key keying.Key) {
