@@ -48,7 +48,8 @@ type Config struct {
 
 	// MaxPending bounds each listener's connections that are waiting for a
 	// header or for first bytes; by default 1,024. One more displaces the one
-	// that has waited longest, so silent peers cannot shut others out.
+	// that has waited longest, once that has had 50 ms, so silent peers cannot
+	// shut others out.
 	MaxPending int `yaml:"max_pending"`
 
 	// IdleTimeout closes a connection on which the application has neither read

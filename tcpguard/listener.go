@@ -17,12 +17,13 @@ type listener struct {
 	inner net.Listener
 	guard *Guard
 
-	taking chan struct{} // full while a goroutine takes sockets
-	ready  chan accepted // to Accept
-	closed chan struct{}
+	taking  chan struct{} // full while a goroutine takes sockets
+	ready   chan accepted // to Accept
+	vacated chan struct{} // signals that a connection has left pending
+	closed  chan struct{}
 
 	mu      sync.Mutex // also orders workers.Go before workers.Wait
-	pending list.List  // of *conn that wait for bytes, oldest first
+	pending list.List  // of waiter, oldest first
 	workers sync.WaitGroup
 }
 
@@ -34,7 +35,8 @@ type accepted struct {
 func newListener(g *Guard, inner net.Listener) *listener {
 	return &listener{
 		inner: inner, guard: g,
-		taking: make(chan struct{}, 1), ready: make(chan accepted), closed: make(chan struct{}),
+		taking: make(chan struct{}, 1), ready: make(chan accepted),
+		vacated: make(chan struct{}, 1), closed: make(chan struct{}),
 	}
 }
 
@@ -127,44 +129,6 @@ func (l *listener) screen(socket net.Conn) bool {
 	return true
 }
 
-// await runs steps, which wait for the peer, on a new goroutine, and delivers
-// the connection if they pass it. Steps that do not pass it close it.
-func (l *listener) await(c *conn, steps func() bool) {
-	l.mu.Lock()
-	if l.isClosed() {
-		l.mu.Unlock()
-		c.drop(admission.Unavailable)
-		return
-	}
-	displaced := l.takePending(c.rules.MaxPending - 1)
-	place := l.pending.PushBack(c)
-	l.workers.Go(func() {
-		passed := steps()
-		l.mu.Lock()
-		kept := place.Value != nil
-		l.pending.Remove(place) // does nothing if it was taken
-		l.mu.Unlock()
-		if passed && kept {
-			l.deliver(accepted{conn: c})
-		}
-	})
-	l.mu.Unlock()
-	for _, old := range displaced {
-		old.drop(admission.SessionLimit)
-	}
-}
-
-// takePending removes the oldest pending connections until keep are left. The
-// caller must hold l.mu, and drop them once it does not: that calls observers.
-func (l *listener) takePending(keep int) (taken []*conn) {
-	for l.pending.Len() > keep {
-		place := l.pending.Front()
-		taken = append(taken, l.pending.Remove(place).(*conn))
-		place.Value = nil // tells its goroutine not to deliver it
-	}
-	return taken
-}
-
 func (l *listener) deliver(a accepted) {
 	select {
 	case l.ready <- a:
@@ -189,7 +153,10 @@ func (l *listener) shut() {
 	if !l.isClosed() {
 		close(l.closed)
 	}
-	pending := l.takePending(0)
+	var pending []*conn
+	for l.pending.Len() > 0 {
+		pending = append(pending, l.takeOldest())
+	}
 	l.mu.Unlock()
 	for _, c := range pending {
 		c.drop(admission.Unavailable)

@@ -141,6 +141,7 @@ func TestSilentPeersAreBoundedAndDelayNobody(t *testing.T) {
 		var silent []net.Conn
 		for i := range 10 {
 			silent = append(silent, s.dial(fmt.Sprint("192.0.2.", i)))
+			sleep(time.Second)
 		}
 		s.wantLive(3)
 		wantRead(s, s.admit("198.51.100.1", "hello"), "hello")
@@ -150,6 +151,31 @@ func TestSilentPeersAreBoundedAndDelayNobody(t *testing.T) {
 			}
 		}
 		s.wantRefused(admission.SessionLimit, 8)
+	})
+}
+
+func TestBurstDisplacesOnlyPeersThatHadTimeToSpeak(t *testing.T) {
+	simulate(t, tcpguard.Config{PeekTimeout: time.Minute, MaxPending: 2}, func(s *server) {
+		var burst []net.Conn
+		for range 50 {
+			near, far := net.Pipe()
+			send(near, "x")
+			burst = append(burst, far)
+		}
+		for _, c := range burst {
+			s.backlog.queue <- c
+		}
+		for range burst {
+			<-s.accepted
+		}
+
+		first := s.dial("192.0.2.1")
+		s.dial("192.0.2.2")
+		s.dial("192.0.2.3", "x")
+		s.wantWaiting(first)
+		sleep(50 * time.Millisecond)
+		s.served()
+		s.wantDropped(first)
 	})
 }
 

@@ -1,0 +1,3 @@
+// Package stream tests the TCP guard with other people's programs: behind
+// HAProxy, and beneath grpc-go.
+package stream
