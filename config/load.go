@@ -1,0 +1,170 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/policyfile"
+	"github.com/weir/weir/internal/wholefile"
+	"github.com/weir/weir/tcpguard"
+	"github.com/weir/weir/udpguard"
+)
+
+// version is the newest version of the file format that this release reads.
+const version = 1
+
+// A File is what a policy file says. Defaults are not spelled out, so a section
+// that the file leaves out is the zero Config, which enforces the defaults.
+type File struct {
+	// Version is the version of the file's format. A Go literal needs none.
+	Version int `yaml:"version"`
+
+	HTTP httpguard.Config `yaml:"http"`
+	UDP  udpguard.Config  `yaml:"udp"`
+	TCP  tcpguard.Config  `yaml:"tcp"`
+}
+
+// A Fault is one thing wrong with a policy file. The error of [Load] and
+// [Parse] joins all of them, one on each line of its text.
+type Fault struct {
+	File    string
+	Line    int    // 0 for a fault of the whole file
+	Setting string // such as "http.limits[1].rate"; empty for a fault of syntax
+	Problem string // the value, what is wrong with it, and the remedy
+}
+
+// Error returns "FILE:LINE: SETTING: PROBLEM".
+func (f *Fault) Error() string {
+	where := f.File
+	if f.Line > 0 {
+		where += ":" + strconv.Itoa(f.Line)
+	}
+	if f.Setting != "" {
+		where += ": " + f.Setting
+	}
+	return where + ": " + f.Problem
+}
+
+// Load reads and checks a policy file of at most 1 MiB, in YAML or JSON, and the
+// list files that it names. Their paths are relative to the policy file, and
+// come back absolute.
+func Load(path string) (File, error) { return Overrides{}.Load(path) }
+
+// Parse is [Load] for a file that has been read already, as by go:embed. name
+// appears in errors, and list files are relative to its directory.
+func Parse(name string, data []byte) (File, error) { return Overrides{}.Parse(name, data) }
+
+// Load is [Load], with the overrides applied before the file is checked.
+func (o Overrides) Load(path string) (File, error) {
+	data, err := wholefile.Read(path, policyfile.MaxMiB)
+	if err != nil {
+		return File{}, err
+	}
+	return o.Parse(path, data)
+}
+
+// Parse is [Parse], with the overrides applied before the file is checked.
+func (o Overrides) Parse(name string, data []byte) (File, error) {
+	d, err := decode(name, data)
+	if err != nil {
+		return File{}, err
+	}
+	d.File = o.Apply(d.File)
+	d.check()
+	if err := d.err(); err != nil {
+		return File{}, err
+	}
+	return d.File, nil
+}
+
+// A draft is a decoded file that may have faults.
+type draft struct {
+	File
+	name string
+	doc  *policyfile.Document
+}
+
+// decode fails only if there is no sense in looking for more faults.
+func decode(name string, data []byte) (*draft, error) {
+	doc, syntax := policyfile.Parse(name, data)
+	if syntax != nil {
+		return nil, &Fault{name, syntax.Line, syntax.Setting, syntax.Problem}
+	}
+	text, line := doc.Top("version")
+	if n, err := strconv.ParseUint(text, 10, 63); err == nil && n > version {
+		return nil, &Fault{name, line, "version", fmt.Sprintf("%d is newer than this release of weir, which reads version %d; upgrade weir", n, version)}
+	}
+	dir, err := filepath.Abs(filepath.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+
+	d := &draft{name: name, doc: doc}
+	doc.Decode(&d.File)
+	if _, given := doc.Written("version"); !given {
+		doc.Report("version", fmt.Sprintf(`is missing; start the file with "version: %d"`, version))
+	} else if d.Version != version {
+		doc.Report("version", fmt.Sprintf("%d: want %d", d.Version, version))
+	}
+	for _, s := range d.sections() {
+		if s.policy.Limits != nil && len(s.policy.Limits) == 0 && !s.policy.NoDefaults {
+			doc.Report(s.name+".limits", "[] could mean the default limits or none; remove it for the defaults, or add no_defaults: true")
+		}
+		for _, paths := range s.lists() {
+			for i, path := range paths {
+				if strings.TrimSpace(path) != "" && !filepath.IsAbs(path) {
+					paths[i] = filepath.Join(dir, path)
+				}
+			}
+		}
+	}
+	return d, nil
+}
+
+// check adds the faults that the guards would find.
+func (d *draft) check() {
+	for _, s := range d.sections() {
+		d.report(s.name, s.check())
+	}
+}
+
+// report adds the faults that a section's guard has found.
+func (d *draft) report(section string, err error) {
+	var faults fault.List
+	faults.Add(section, err)
+	for _, f := range faults {
+		d.doc.Report(f.Setting, f.Problem)
+	}
+}
+
+func (d *draft) err() error {
+	var errs []error
+	for _, f := range d.doc.Faults() {
+		errs = append(errs, &Fault{d.name, f.Line, f.Setting, f.Problem})
+	}
+	return errors.Join(errs...)
+}
+
+// A section is one guard's part of a File.
+type section struct {
+	name   string
+	policy *admission.Policy
+	check  func() error
+}
+
+func (f *File) sections() []section {
+	return []section{
+		{"http", &f.HTTP.Policy, func() error { _, err := f.HTTP.Resolve(); return err }},
+		{"udp", &f.UDP.Policy, func() error { _, err := f.UDP.Resolve(); return err }},
+		{"tcp", &f.TCP.Policy, func() error { _, err := f.TCP.Resolve(); return err }},
+	}
+}
+
+// lists returns the section's settings that name list files.
+func (s section) lists() [][]string { return [][]string{s.policy.AllowFiles, s.policy.DenyFiles} }

@@ -1,0 +1,131 @@
+// Package policyfile decodes YAML or JSON into tagged structs, strictly, and
+// remembers the line of every setting.
+//
+// The YAML library only builds the syntax tree. Its own decoder stops at some
+// faults, ignores nulls and cannot say which setting a line belongs to.
+package policyfile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// A Fault is one thing wrong with a file. Line and Setting are zero when it
+// concerns the file as a whole.
+type Fault struct {
+	Line    int
+	Setting string
+	Problem string
+}
+
+// maxFaults keeps the report on a file that is no policy at all readable.
+const maxFaults = 100
+
+// A Document is a parsed file and the faults found in it so far.
+type Document struct {
+	root      *yaml.Node
+	written   map[string]place // by setting, such as "http.limits[1].rate"
+	rejected  []string         // settings whose values could not be decoded
+	faults    []Fault
+	truncated bool // there are more faults than were kept
+}
+
+type place struct {
+	line int
+	node *yaml.Node
+}
+
+// Top returns the text and the line of a top-level setting, before Decode. The
+// line is 0 if the setting is not there.
+func (d *Document) Top(key string) (text string, line int) {
+	for i := 0; i < len(d.root.Content); i += 2 {
+		if k := d.root.Content[i]; k.Value == key {
+			return target(d.root.Content[i+1]).Value, k.Line
+		}
+	}
+	return "", 0
+}
+
+// Written reports whether Decode met the setting, and returns its text if it is
+// a single value.
+func (d *Document) Written(setting string) (text string, ok bool) {
+	p, ok := d.written[setting]
+	if !ok {
+		return "", false
+	}
+	return p.node.Value, true
+}
+
+// Line returns the line of a setting, or of the nearest one that encloses it.
+// It returns 0 if there is none.
+func (d *Document) Line(setting string) int {
+	for ; setting != ""; setting = parent(setting) {
+		if p, ok := d.written[setting]; ok {
+			return p.line
+		}
+	}
+	return 0
+}
+
+// Report adds a fault that was found in the decoded value, unless it merely
+// follows from a setting that could not be decoded and was left zero.
+func (d *Document) Report(setting, problem string) {
+	for _, bad := range d.rejected {
+		within := setting == bad || strings.HasPrefix(setting, bad+".") || strings.HasPrefix(setting, bad+"[")
+		outer := parent(bad)
+		beside := (setting == outer || parent(setting) == outer) && strings.Contains(problem, strings.TrimPrefix(bad, outer+"."))
+		if within || beside {
+			return
+		}
+	}
+	d.addf(d.Line(setting), setting, "%s", problem)
+}
+
+// Faults returns the faults in the order of their lines.
+func (d *Document) Faults() []Fault {
+	faults := slices.Clone(d.faults)
+	slices.SortStableFunc(faults, func(a, b Fault) int { return cmp.Compare(a.Line, b.Line) })
+	if d.truncated {
+		faults = append(faults, Fault{Problem: fmt.Sprintf("stopped after %d faults", maxFaults)})
+	}
+	return faults
+}
+
+func (d *Document) addf(line int, setting, format string, args ...any) {
+	if len(d.faults) == maxFaults {
+		d.truncated = true
+		return
+	}
+	d.faults = append(d.faults, Fault{line, setting, escape(fmt.Sprintf(format, args...))})
+}
+
+// escape keeps a message on one line and harmless to a terminal, whatever it
+// quotes of the file: the system's errors repeat a path as it is.
+func escape(message string) string {
+	var b strings.Builder
+	for _, r := range message {
+		if strconv.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+func parent(setting string) string { return setting[:max(strings.LastIndexAny(setting, ".["), 0)] }
+
+func child(setting, key string) string {
+	if setting == "" {
+		return key
+	}
+	return setting + "." + key
+}
+
+// target follows an alias.
+func target(n *yaml.Node) *yaml.Node { return cmp.Or(n.Alias, n) }

@@ -1,0 +1,124 @@
+package policyfile
+
+import (
+	"encoding"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// A Field is a setting of a struct.
+type Field struct {
+	Key  string
+	Type reflect.Type
+
+	index []int
+	form  form
+}
+
+// A form is what a field's weir tag says of its numbers.
+type form struct {
+	none  bool // "none" is -1
+	bytes bool // it takes units such as KiB
+}
+
+// Fields returns the settings of a struct type: its fields with a yaml tag, and
+// those of its inline structs that it does not shadow.
+func Fields(t reflect.Type) []Field {
+	var fields []Field
+	hidden := map[string]bool{}
+	for f := range t.Fields() {
+		hidden[f.Name] = true
+		key, _, _ := strings.Cut(f.Tag.Get("yaml"), ",")
+		hidden[key] = true
+	}
+	for f := range t.Fields() {
+		key, options, _ := strings.Cut(f.Tag.Get("yaml"), ",")
+		switch {
+		case strings.Contains(options, "inline"):
+			for _, inner := range Fields(f.Type) {
+				if !hidden[inner.Key] && !hidden[f.Type.FieldByIndex(inner.index).Name] {
+					inner.index = slices.Concat(f.Index, inner.index)
+					fields = append(fields, inner)
+				}
+			}
+		case key != "" && key != "-" && f.IsExported():
+			tag := strings.Split(f.Tag.Get("weir"), ",")
+			fields = append(fields, Field{key, f.Type, f.Index, form{slices.Contains(tag, "none"), slices.Contains(tag, "bytes")}})
+		}
+	}
+	return fields
+}
+
+// Keys returns the path of every setting under a struct type, with "[]" for any
+// item of a list and "*" for any key of a map.
+func Keys(t reflect.Type) (paths []string) {
+	var walk func(at string, t reflect.Type)
+	walk = func(at string, t reflect.Type) {
+		switch {
+		case isScalar(t):
+		case t.Kind() == reflect.Struct:
+			for _, f := range Fields(t) {
+				paths = append(paths, child(at, f.Key))
+				walk(child(at, f.Key), f.Type)
+			}
+		case t.Kind() == reflect.Map:
+			walk(at+".*", t.Elem())
+		case t.Kind() == reflect.Slice:
+			walk(at+"[]", t.Elem())
+		default:
+			walk(at, t.Elem())
+		}
+	}
+	walk("", t)
+	return paths
+}
+
+// isScalar reports whether a file writes values of type t as one piece of text.
+func isScalar(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Struct, reflect.Map, reflect.Slice, reflect.Pointer:
+		return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+	}
+	return true
+}
+
+// nearest returns the field that a key was most likely meant to be.
+func nearest(key string, fields []Field) (best Field, ok bool) {
+	if len(key) > 64 {
+		return Field{}, false
+	}
+	plain := strings.NewReplacer("_", "", "-", "", " ", "")
+	key = plain.Replace(strings.ToLower(key))
+	least := min(len(key)/3, 3) + 1
+	for _, f := range fields {
+		if d := distance(key, plain.Replace(f.Key)); d < least {
+			best, least, ok = f, d, true
+		}
+	}
+	return best, ok
+}
+
+// distance counts the insertions, deletions, replacements and swaps of
+// neighbours that turn a into b.
+func distance(a, b string) int {
+	var before, above []int
+	for i := 0; i <= len(a); i++ {
+		row := make([]int, len(b)+1)
+		for j := range row {
+			switch {
+			case i == 0 || j == 0:
+				row[j] = i + j
+			case a[i-1] == b[j-1]:
+				row[j] = above[j-1]
+			default:
+				row[j] = 1 + min(above[j-1], above[j], row[j-1])
+				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
+					row[j] = min(row[j], before[j-2]+1)
+				}
+			}
+		}
+		before, above = above, row
+	}
+	return above[len(b)]
+}

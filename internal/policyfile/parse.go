@@ -1,0 +1,174 @@
+package policyfile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"sort"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// MaxMiB is the size of the largest file.
+const MaxMiB = 1
+
+const (
+	maxDepth    = 32
+	maxExpanded = 2 * MaxMiB << 20 // no file without aliases comes to this
+)
+
+// Parse reads the syntax of a file, which is JSON if its name or its content
+// says so and otherwise YAML. A fault here hides any others.
+func Parse(name string, data []byte) (*Document, *Fault) {
+	if len(data) > MaxMiB<<20 {
+		return nil, &Fault{Problem: fmt.Sprintf("%d bytes is over the limit of %d MiB; move long lists into list files", len(data), MaxMiB)}
+	}
+	text := toUTF8(data)
+	if i := strings.IndexByte(text, 0); i >= 0 {
+		return nil, &Fault{Line: lineAt(text, i), Problem: "this is binary or damaged; save the policy as UTF-8 text"}
+	}
+	parse := parseYAML
+	if strings.EqualFold(filepath.Ext(name), ".json") || json.Valid([]byte(text)) {
+		parse = parseJSON
+	}
+	root, fault := parse(text)
+	switch {
+	case fault != nil:
+		return nil, fault
+	case root == nil:
+		return nil, &Fault{Problem: `the file is empty; a policy starts with "version: 1"`}
+	case root.Kind != yaml.MappingNode:
+		return nil, &Fault{Line: root.Line, Problem: describe(root) + `: want settings, starting with "version: 1"`}
+	}
+	if fault := new(expansion).measure(root, 1); fault != nil {
+		return nil, fault
+	}
+	return &Document{root: root, written: map[string]place{}}, nil
+}
+
+// toUTF8 undoes what editors do to a file: byte order marks, UTF-16 and other
+// line ends. Bytes that are not UTF-8 become U+FFFD, which is harmless in a
+// comment and a fault in a value.
+func toUTF8(data []byte) string {
+	var order binary.ByteOrder
+	switch {
+	case len(data) < 2 || len(data)%2 == 1:
+	case data[1] == 0 || bytes.HasPrefix(data, []byte{0xff, 0xfe}):
+		order = binary.LittleEndian
+	case data[0] == 0 || bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		order = binary.BigEndian
+	}
+	text := string(data)
+	if order != nil {
+		units := make([]uint16, len(data)/2)
+		_, _ = binary.Decode(data, order, units) // the sizes match
+		text = string(utf16.Decode(units))
+	}
+	text = strings.TrimLeft(strings.ToValidUTF8(text, "\ufffd"), "\ufeff")
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+}
+
+func lineAt(text string, offset int) int { return 1 + strings.Count(text[:offset], "\n") }
+
+func parseYAML(text string) (*yaml.Node, *Fault) {
+	roots, err := documents(text)
+	switch {
+	case err != nil:
+		return nil, syntaxFault(text, err)
+	case len(roots) > 1:
+		return nil, &Fault{Line: roots[1].Line, Problem: `a second document starts here; a file holds one policy, so remove the "---" above`}
+	case len(roots) == 0:
+		return nil, nil
+	}
+	return roots[0], nil
+}
+
+// documents returns the first two documents that are not empty.
+func documents(text string) (roots []*yaml.Node, err error) {
+	for stream := yaml.NewDecoder(strings.NewReader(text)); len(roots) < 2; {
+		var doc yaml.Node
+		if err := stream.Decode(&doc); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if len(doc.Content) > 0 && !isNull(doc.Content[0]) {
+			roots = append(roots, doc.Content[0])
+		}
+	}
+	return roots, nil
+}
+
+var libraryPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+
+// syntaxFault gives an error of the YAML library a line and a remedy.
+func syntaxFault(text string, err error) *Fault {
+	problem, line := libraryPrefix.ReplaceAllString(err.Error(), ""), 1
+	if m := libraryPrefix.FindStringSubmatch(err.Error()); m != nil && m[1] != "" {
+		line, _ = strconv.Atoi(m[1])
+	}
+	if strings.Contains(problem, "max depth") {
+		return tooDeep(line)
+	}
+	lines := strings.SplitAfter(text, "\n")
+	// The library names the start of the enclosing block, or no line at all.
+	// The shortest beginning of the file that fails alike ends at the culprit.
+	if len(text) <= 128<<10 {
+		line = 1 + sort.Search(len(lines), func(i int) bool {
+			_, e := documents(strings.Join(lines[:i+1], ""))
+			return e != nil && e.Error() == err.Error()
+		})
+	}
+	line = max(min(line, len(lines)), 1)
+	culprit := lines[line-1]
+	indent := culprit[:len(culprit)-len(strings.TrimLeft(culprit, " \t\u00a0"))]
+
+	remedy := "check the indentation, and put quotes around a value that holds : # { [ or starts with *"
+	switch {
+	case strings.Contains(indent, "\t"):
+		problem, remedy = "the line is indented with a tab", "use spaces"
+	case strings.Contains(indent, "\u00a0"):
+		problem, remedy = "the line is indented with no-break spaces, as pasted from a web page", "use plain spaces"
+	case strings.Contains(problem, "anchor"):
+		remedy = "define it with & before its use, or put quotes around a value that starts with *"
+	case strings.Contains(problem, "','"):
+		remedy = "close the bracket, and put quotes around a value that holds { [ or ,"
+	case strings.Contains(problem, "end of stream"):
+		remedy = "close the quotation"
+	}
+	return &Fault{Line: line, Problem: fmt.Sprintf("not valid YAML: %.120s; %s", problem, remedy)}
+}
+
+func tooDeep(line int) *Fault {
+	return &Fault{Line: line, Problem: fmt.Sprintf("nested more than %d levels deep, which no policy is; check the brackets and the aliases", maxDepth)}
+}
+
+// An expansion walks a tree as if its aliases were written out. It stops at the
+// limits, so that its work and the decoder's are bounded.
+type expansion struct{ size int }
+
+func (e *expansion) measure(n *yaml.Node, depth int) *Fault {
+	if depth > maxDepth {
+		return tooDeep(n.Line)
+	}
+	if e.size += 1 + len(target(n).Value); e.size > maxExpanded {
+		return &Fault{Line: n.Line, Problem: fmt.Sprintf("the aliases expand to more than %d MiB; use fewer, or move long lists into list files", maxExpanded>>20)}
+	}
+	for _, part := range target(n).Content {
+		if fault := e.measure(part, depth+1); fault != nil {
+			if n.Alias != nil {
+				fault.Line = n.Line
+			}
+			return fault
+		}
+	}
+	return nil
+}
