@@ -6,9 +6,9 @@ import (
 	"io"
 	"log"
 	"net"
-	"strings"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/admission/wasmsniff"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/keying"
 	"github.com/weir/weir/tcpguard"
@@ -81,12 +81,18 @@ func ExampleFail() {
 	// try again later
 }
 
+// A port that serves TLS and a plain protocol.
 func ExampleHint() {
+	sniffers, err := wasmsniff.New(wasmsniff.Config{Modules: []wasmsniff.Module{wasmsniff.TLS()}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer sniffers.Close()
 	sniffer := admission.SnifferFunc(func(first []byte) (admission.Hint, error) {
-		if strings.HasPrefix(string(first), "SSH-2.0-") {
-			return admission.Hint{Verdict: admission.Recognised, Key: "ssh"}, nil
+		if first[0] != 0x16 { // no TLS handshake, whatever follows
+			return admission.Hint{Verdict: admission.Recognised, Key: "plain"}, nil
 		}
-		return admission.Hint{}, nil
+		return sniffers.Sniff(first)
 	})
 	guard, err := tcpguard.New(tcpguard.Config{}, admission.WithSniffer(sniffer))
 	if err != nil {
@@ -101,7 +107,7 @@ func ExampleHint() {
 		fmt.Fprintf(conn, "%s: %q", hint.Key, banner)
 	})
 	fmt.Println(ask(ln, "SSH-2.0-client\r\n"))
-	// Output: ssh: "SSH-2.0-client\r\n"
+	// Output: plain: "SSH-2.0-client\r\n"
 }
 
 func loopback() net.Listener {

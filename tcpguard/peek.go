@@ -70,15 +70,13 @@ func (c *conn) checkPrefix() admission.Decision {
 		case matched:
 			return admission.Decision{}
 		case !possible:
-			return c.object(admission.Malformed)
+			return c.ticket.Object(admission.Malformed)
 		}
 		if err := c.fill(); err != nil {
-			return c.object(blame(err))
+			return c.ticket.Object(blame(err))
 		}
 	}
 }
-
-func (c *conn) object(reason admission.Reason) admission.Decision { return c.ticket.Refuse(reason) }
 
 // sniff asks the sniffer until it knows the bytes, or no more can come.
 func (c *conn) sniff() (decision admission.Decision) {

@@ -80,13 +80,19 @@ func TestShadowModeCountsAndAdmits(t *testing.T) {
 	story := func(s *server) {
 		served := []net.Conn{
 			s.admit("192.0.2.1", "ok\n"), s.admit("192.0.2.1", "ok\n"), s.admit("192.0.2.9", "ok\n"),
-			s.admit("192.0.2.2", "reject\n"),
+			s.admit("192.0.2.2", "reject\n"), s.admit("192.0.2.3", "wrong\n"),
 		}
+		wantRead(s, served[4], "wrong\n")
+		s.dial("192.0.2.4")
+		sleep(5 * time.Second)
+		served = append(served, s.served())
 		s.wantDropped(s.dial("198.51.100.1", "ok\n"))
 		for _, c := range served {
 			c.Close()
 		}
-		for _, reason := range []admission.Reason{admission.ClientConcurrency, admission.Denied, admission.Sniffed} {
+		for _, reason := range []admission.Reason{
+			admission.ClientConcurrency, admission.Denied, admission.Sniffed, admission.Malformed, admission.TimedOut,
+		} {
 			if got := s.stats().WouldRefuse; got[reason] != 1 {
 				s.Errorf("would refuse %v, want 1 for %v", got, reason)
 			}
