@@ -1,0 +1,85 @@
+# Prometheus alert rules for weir. The thresholds are starting points.
+groups:
+  - name: weir
+    rules:
+      - alert: WeirRefusingMuch
+        expr: |
+          sum by (job, gate) (rate(weir_requests_total{outcome!~"ok|client_error|server_error|cached|braked|would_.*"}[5m]))
+            / sum by (job, gate) (rate(weir_requests_total[5m])) > 0.25
+          and sum by (job, gate) (rate(weir_requests_total[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.gate }} refuses {{ $value | humanizePercentage }} of its traffic"
+          description: Either a flood is being held off, or a limit is too low. The noisiest networks on the admin page tell which.
+
+      - alert: WeirShedding
+        expr: sum by (job, gate) (rate(weir_requests_total{outcome=~"group_concurrency|unavailable|table_full"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.gate }} is refusing clients that are within their own limits"
+          description: The server is out of room. Look for slow handlers, then add capacity or raise the cap.
+
+      - alert: WeirConcurrencyNearCap
+        expr: weir_limit_in_flight / weir_limit_max_in_flight > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Limit {{ $labels.limit }} of {{ $labels.gate }} on {{ $labels.instance }} has over 80% of its slots in use"
+          description: Ordinary requests are refused once only the reserve is left.
+
+      - alert: WeirKeyTableOverflowing
+        expr: rate(weir_limit_overflowed_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The key table of limit {{ $labels.limit }} of {{ $labels.gate }} on {{ $labels.instance }} is full"
+          description: Newcomers share overflow rows, or are refused. Raise keys.max unless this is a flood.
+
+      - alert: WeirSessionsNearCap
+        expr: sum by (job, instance, gate) (weir_sessions) / sum by (job, instance, gate) (weir_max_sessions) > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The session table of {{ $labels.gate }} on {{ $labels.instance }} is over 90% full"
+          description: At the cap, new peers are dropped. Mostly unverified sessions point to forged sources.
+
+      - alert: WeirUntrustedProxy
+        expr: rate(weir_untrusted_headers_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.gate }} on {{ $labels.instance }} is ignoring forwarding headers from a private peer"
+          description: If that peer is your proxy, all its clients share one budget. Add it to trusted_proxies.
+
+      - alert: WeirIdentityMissing
+        expr: sum by (job, gate, route) (rate(weir_unidentified_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Route {{ $labels.route }} of {{ $labels.gate }} succeeds without its identity"
+          description: Its limit by identity is not being enforced. The handler must call Identify.
+
+      - alert: WeirSnifferFailing
+        expr: sum by (job, gate) (rate(weir_sniffs_total{result="error"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sniffer of {{ $labels.gate }} is failing"
+          description: The security log has the error, and sniff_errors says what becomes of those peers.
+
+      - alert: WeirBrakeEngaged
+        expr: max by (job) (weir_brake) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The global brake of {{ $labels.job }} is engaged"
+          description: New work is refused until somebody resumes. The admin page says who engaged it, and why.
+
+      - alert: WeirLeftInShadow
+        expr: max by (job, gate) (weir_shadow) > 0
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.gate }} has been in shadow mode for a day"
+          description: Its limits refuse nobody. Turn the kill switch off, or set the policy's mode to enforce.
