@@ -68,22 +68,48 @@ func New(c Config, opts ...admission.Option) (*Guard, error) {
 func (g *Guard) Update(c Config) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	commit, err := g.prepare(c)
+	if err == nil {
+		commit()
+	}
+	return err
+}
+
+// Prepare does the part of Update that can fail, and changes nothing, so that
+// several guards can be updated together or not at all. commit puts c in force;
+// call it at most once, and do not call Wrap in between.
+func (g *Guard) Prepare(c Config) (commit func(), err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	locked, err := g.prepare(c)
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if faults := c.wrapFaults(g.gate.Sniffs()); len(faults) > 0 && g.wrapping() {
+			g.gate.Logger().Error("weir: a socket was wrapped during an update, and cannot enforce all of it", "error", faults.Err())
+		}
+		locked()
+	}, nil
+}
+
+// prepare and its commit need g.mu.
+func (g *Guard) prepare(c Config) (commit func(), err error) {
 	r, faults := compile(c)
 	faults = append(faults, g.optionFaults(r)...)
 	if g.wrapping() {
-		faults = append(faults, r.config.wrapFaults(g.gate.Sniffs())...)
+		faults = append(faults, c.wrapFaults(g.gate.Sniffs())...)
 	}
-	var err error
-	if len(faults) > 0 {
-		_, err = protocol.Resolve(r.policy)
-	} else {
-		err = g.gate.Update(r.policy)
-	}
+	commitGate, err := g.gate.Prepare(r.policy)
 	if faults.Add("", r.explain(err)); len(faults) > 0 {
-		return faults.Err()
+		return nil, faults.Err()
 	}
-	g.install(r)
-	return nil
+	return func() {
+		commitGate()
+		g.install(r)
+	}, nil
 }
 
 // Gate returns the gate beneath the guard, for metrics and the operator's page.
@@ -139,7 +165,7 @@ func (g *Guard) attach(c *Conn) error {
 	if faults := r.config.wrapFaults(g.gate.Sniffs()); len(faults) > 0 && !c.served {
 		return faults.Err()
 	}
-	c.prepare()
+	c.adopt()
 	c.tune(r)
 	g.conns[c] = struct{}{}
 	return nil

@@ -243,3 +243,13 @@ func TestResolveIsStableAndLeavesItsInputAlone(t *testing.T) {
 		must(must(New(once)).Wrap(loopback(t)))
 	}
 }
+
+func TestPrepareChangesNothingUntilItsCommit(t *testing.T) {
+	r, next := newRig(t, Config{}), Config{MaxDatagram: 1}
+	next.Deny = []string{"198.51.100.1"}
+	commit := must(r.Prepare(next))
+	r.admits(bob, "12")
+	commit()
+	r.drops(alice, "12", admission.TooLarge)
+	r.drops(bob, "1", admission.Denied)
+}

@@ -14,7 +14,7 @@ type tuning struct {
 	drops    uint32 // the kernel's count when last read
 }
 
-func (c *Conn) prepare() {
+func (c *Conn) adopt() {
 	if c.udp == nil {
 		return
 	}
