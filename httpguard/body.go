@@ -115,6 +115,7 @@ type body struct {
 	admitted    time.Time
 	readTimeout time.Duration // the server's
 	http1       bool
+	direct      bool // source is the HTTP/1 server's own, so finished is exact
 
 	mu       sync.Mutex // never held across a read
 	conn     deadliner  // nil if there is none, or once it is no longer this request's
@@ -130,7 +131,7 @@ func newBody(w http.ResponseWriter, r *http.Request, rt *route, t admission.Tick
 	b.conn, _ = ability[deadliner](w)
 	if b.http1 {
 		unread, known := probe(r)
-		b.finished = known && !unread
+		b.direct, b.finished = known, known && !unread
 	}
 	b.bound(rt)
 	return b
@@ -221,12 +222,16 @@ func (b *body) disarm() {
 
 func (b *body) complete() bool { return b.finished || b.read == b.length }
 
-// skipDrain stops an HTTP/1 server from waiting, with no deadline, for the rest
-// of the body before it sends the response header.
-func (b *body) skipDrain(h http.Header) {
+// boundDrain stops an HTTP/1 server from waiting without end for the rest of
+// the body before it sends the response header.
+func (b *body) boundDrain(h http.Header) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.http1 && b.conn != nil && !b.complete() && (b.err != nil || !b.deadline.IsZero()) && h["Upgrade"] == nil {
+	switch {
+	case !b.http1 || b.conn == nil || b.complete() || b.err == nil && b.deadline.IsZero():
+	case b.direct && b.err == nil:
+		b.arm()
+	default:
 		h.Set("Connection", "close")
 	}
 }

@@ -28,15 +28,22 @@ func markOf(r *http.Request) mark {
 	if r.RequestURI != "" {
 		m.target = unsafe.StringData(r.RequestURI)
 	}
-	if r.ProtoMajor == 1 {
+	if hasRequestLine(r) {
 		m.unique = unsafe.Pointer(m.target) // each request line is a new string
-	} else if body := reflect.ValueOf(r.Body); body.Kind() == reflect.Pointer {
+	} else if body := reflect.ValueOf(r.Body); r.ProtoMajor > 1 && body.Kind() == reflect.Pointer {
 		m.unique = body.UnsafePointer() // each stream has a body, even if it is empty
 	}
 	return m
 }
 
-// matches is asked of an entry's mark about a request in hand.
+// hasRequestLine reports whether RequestURI and Proto are still neighbours in
+// the line that an HTTP/1 server read, and so not a constant that some
+// middleware gives to many requests.
+func hasRequestLine(r *http.Request) bool {
+	address := func(s string) uintptr { return uintptr(unsafe.Pointer(unsafe.StringData(s))) }
+	return r.ProtoMajor == 1 && address(r.RequestURI)+uintptr(len(r.RequestURI)+len(" ")) == address(r.Proto)
+}
+
 func (m mark) matches(o mark) bool {
 	return m.target == o.target && (m.header != nil && m.header == o.header || m.unique != nil && m.unique == o.unique)
 }

@@ -138,8 +138,8 @@ func (v *visit) identify(w http.ResponseWriter, r *http.Request, ids []keying.Id
 // respond runs just before the final response header is written.
 func (v *visit) respond(status int) {
 	v.judge(status, false)
-	if v.body != nil {
-		v.body.skipDrain(v.writer.Header())
+	if v.body != nil && status != http.StatusSwitchingProtocols {
+		v.body.boundDrain(v.writer.Header())
 	}
 	if status/100 == 3 && v.rules.headers&ietfStyles != 0 {
 		ietfStyles.remove(v.writer.Header()) // a client might hold back the request that follows

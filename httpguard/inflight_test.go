@@ -1,0 +1,130 @@
+package httpguard_test
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/httpguard"
+)
+
+func copying(change func(*http.Request) *http.Request) func(http.Handler) http.Handler {
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next.ServeHTTP(w, change(r)) })
+	}
+}
+
+var cloning = copying(func(r *http.Request) *http.Request { return r.Clone(r.Context()) })
+
+// underEveryPolicy runs test with guards that find the request in different
+// ways, behind middleware that copies it in different ways.
+func underEveryPolicy(t *testing.T, test func(t *testing.T, g *rig, serve func(http.HandlerFunc) site)) {
+	type key struct{}
+	middleware := map[string]func(http.Handler) http.Handler{
+		"Clone":         cloning,
+		"WithContext":   copying(func(r *http.Request) *http.Request { return r.WithContext(context.WithValue(r.Context(), key{}, 1)) }),
+		"a new body":    func(h http.Handler) http.Handler { return http.StripPrefix("/a", http.MaxBytesHandler(h, 1)) },
+		"another guard": perHour(100, httpguard.WithKey(func(*http.Request) string { return "" })),
+	}
+	two := slots("server", admission.ByGlobal, 2)
+	for policy, c := range map[string]httpguard.Config{"slots": shared(two), "identities": shared(two, window("per-key", byKey, 9))} {
+		for name, between := range middleware {
+			t.Run(policy+"/"+name, func(t *testing.T) {
+				overBoth(t, func(t *testing.T, version func(*httptest.Server)) {
+					g := newRig(t, c)
+					test(t, g, func(h http.HandlerFunc) site { return onSocket(t, g.Wrap(between(h)), version) })
+				})
+			})
+		}
+	}
+}
+
+func TestReleasedStreamsLeaveRoom(t *testing.T) {
+	underEveryPolicy(t, func(t *testing.T, g *rig, serve func(http.HandlerFunc) site) {
+		streams := make(chan *http.Request, 3)
+		s := serve(func(w http.ResponseWriter, r *http.Request) {
+			if streams <- r; r.URL.RawQuery == "stream" {
+				w.(http.Flusher).Flush()
+				<-r.Context().Done()
+			}
+		})
+		first, second := s.open(request("GET /a?stream")), s.open(request("GET /a?stream"))
+		s.want(503, "GET /a")
+		for left := int64(1); left >= 0; left-- {
+			r := <-streams
+			httpguard.Release(r)
+			httpguard.Release(r)
+			equal(t, "in flight", g.limit("server").InFlight, left)
+		}
+		s.want(200, "GET /a")
+		first.Body.Close()
+		second.Body.Close()
+		eventually(t, "the streams end", func() bool { return g.route("").InFlight == 0 })
+		equal(t, "in flight", g.limit("server").InFlight, 0)
+	})
+}
+
+func TestHoldKeepsSlotsPastTheResponse(t *testing.T) {
+	underEveryPolicy(t, func(t *testing.T, g *rig, serve func(http.HandlerFunc) site) {
+		holds := make(chan func(), 4)
+		s := serve(func(w http.ResponseWriter, r *http.Request) {
+			holds <- httpguard.Hold(r)
+			holds <- httpguard.Hold(r)
+			w.WriteHeader(http.StatusAccepted)
+		})
+		s.want(202, "POST /a")
+		s.want(202, "POST /a")
+		s.want(503, "POST /a")
+		for _, left := range []int64{2, 1, 1, 0} {
+			done := <-holds
+			done()
+			done()
+			equal(t, "in flight", g.limit("server").InFlight, left)
+		}
+	})
+}
+
+func TestALateGoroutineCannotActOnAnotherRequest(t *testing.T) {
+	underEveryPolicy(t, func(t *testing.T, g *rig, serve func(http.HandlerFunc) site) {
+		previous := make(chan *http.Request, 1)
+		s := serve(func(_ http.ResponseWriter, r *http.Request) {
+			select {
+			case late := <-previous:
+				httpguard.Release(late)
+				httpguard.Hold(late)
+				equal(t, "in flight", g.limit("server").InFlight, 1)
+			default:
+			}
+			previous <- r
+		})
+		for range 3 {
+			s.want(200, "GET /a")
+			g.settled("server", 0)
+		}
+	})
+}
+
+func TestReleaseKeepsTheRoutesOwnSlotsInEveryGuard(t *testing.T) {
+	outer := newRig(t, httpguard.Config{})
+	inner := newRig(t, routes(httpguard.Route{Name: "events", Match: []string{"/"}, Limits: limits(slots("streams", admission.ByGlobal, 9))}))
+	s := inMemory(t, outer.Wrap(inner.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		httpguard.Release(r)
+		equal(t, "shared slots", outer.limit("server").InFlight+inner.limit("server").InFlight, 0)
+		equal(t, "the route's slots", inner.limit("streams").InFlight, 1)
+		panic("boom")
+	}))))
+	equal(t, "the panic", panicOf(func() { s.want(0, "GET /") }), "boom")
+	equal(t, "the route's slots", inner.limit("streams").InFlight, 0)
+}
+
+func TestRequestsRewrittenToOneTargetStayApart(t *testing.T) {
+	g := newRig(t, httpguard.Config{})
+	rewrite := func(r *http.Request) { r.RequestURI = "/index.html" }
+	releasing := inMemory(t, g.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { httpguard.Release(r) })))
+	inMemory(t, g.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		releasing.want(200, "GET /b", rewrite)
+		equal(t, "in flight", g.limit("server").InFlight, 1)
+	}))).want(200, "GET /a", rewrite)
+}

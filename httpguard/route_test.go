@@ -1,0 +1,112 @@
+package httpguard_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/httpguard"
+)
+
+func TestARouteCannotBeDodged(t *testing.T) {
+	g := newRig(t, routes(
+		httpguard.Route{Name: "login", Match: []string{"POST /login", "POST /api/login"}, Limits: limits(window("logins", admission.ByAddress, 1))},
+		httpguard.Route{Name: "api", Match: []string{"/api/"}},
+	))
+	s := onSocket(t, g.Wrap(echoStatus))
+	s.want(200, "POST /login/")
+	for _, path := range []string{
+		"/login", "/login/", "//login", "/login//", "/x/../login", "/./login", "/%6cogin", "/login%2F", "/%2Flogin", "/x/%2e%2e/login",
+		"/x%2F..%2Flogin", "/api/login/", "/api//login", "/api%2Flogin", "/api/../login", "http://elsewhere.example/login",
+	} {
+		a := s.dial("POST " + path + " HTTP/1.1\nHost: x\n\n").answer()
+		equal(t, path, fmt.Sprint(a.status, g.Match(request("POST "+path))), "429login")
+	}
+	for _, line := range []string{"GET /login", "POST /logins", "POST /login/x", "POST /api/other"} {
+		s.want(200, line)
+	}
+}
+
+func TestAnOddPathWinsNoPrivilege(t *testing.T) {
+	c := shared(admission.Limit{Name: "server", By: admission.ByGlobal, Window: budget.PerMinute(50), Reserve: budget.Reserve{Count: 49}})
+	c.Routes = []httpguard.Route{
+		{Preset: httpguard.Health, Match: []string{"GET /healthz"}},
+		{Name: "renew", Match: []string{"/leases/{id}"}, Class: admission.Critical},
+		{Name: "hooks", Match: []string{"/hooks/"}, Class: admission.Isolated, MaxBody: budget.None},
+	}
+	s := inMemory(t, newRig(t, c).Wrap(echoStatus))
+	s.want(200, "GET /")
+	for _, path := range []string{"/healthz", "/leases/1", "/leases/%31", "/hooks/a", "/hooks/a//b"} {
+		s.want(200, "GET "+path)
+	}
+	for _, path := range []string{
+		"/healthz/", "//healthz", "/search/../healthz", "/%68ealthz", "/x/../leases/1", "/leases/..", "/leases/..%2Fsearch",
+		"/hooks", "/hooks/../search", "/hooks/%2e%2e/search", "/hooks/../healthz",
+	} {
+		s.want(429, "GET "+path)
+	}
+	s.want(200, "POST /hooks/a", sized(2<<20))
+	s.want(413, "POST /hooks/../search", sized(2<<20))
+}
+
+func TestNeitherAnOddPathNorAPreflightPassesAnAllowList(t *testing.T) {
+	s := inMemory(t, newRig(t, routes(
+		httpguard.Route{Name: "ops", Match: []string{"/ops/", "ops.example/"}, Allow: []string{"10.0.0.1"}},
+		httpguard.Route{Name: "login", Match: []string{"/login"}},
+		httpguard.Route{Preset: httpguard.Preflight},
+	)).Wrap(echoStatus))
+	for _, path := range []string{"/ops", "/ops/../login", "/login/../ops/x", "/%6fps/x", "http://ops.example:80/", "http://OPS.example./"} {
+		s.want(403, "GET "+path)
+		s.want(403, "OPTIONS "+path, preflight)
+		s.want(200, "GET "+path, from("10.0.0.1"))
+	}
+}
+
+func TestRouteBindsInsideARouterAndChargesSharedLimitsOnce(t *testing.T) {
+	for _, wrapped := range []bool{true, false} {
+		g := newRig(t, routes(
+			httpguard.Route{Name: "login", Limits: limits(failures("guesses", admission.ByAddress, 2), window("per-key", byKey, 9))},
+			httpguard.Route{Name: "matched", Match: []string{"/matched"}, Limits: limits(window("calls", admission.ByAddress, 9))},
+		))
+		mux := http.NewServeMux()
+		mux.Handle("/login", cloning(g.Route("login")(identifyAs("key"))))
+		mux.Handle("/matched", g.Route("matched")(echoStatus))
+		s := inMemory(t, mux)
+		if wrapped {
+			s = inMemory(t, g.Wrap(mux))
+		}
+		s.want(200, "GET /matched")
+		s.want(200, "POST /login")
+		s.want(401, "POST /login?status=401")
+		s.want(401, "POST /login?status=401")
+		equal(t, "charged", [3]uint64{g.limit("address").Charged, g.limit("per-key").Charged, g.limit("calls").Charged}, [3]uint64{4, 3, 1})
+		equal(t, "limit", s.want(429, "POST /login").problem(t).Limit, "guesses")
+		equal(t, "in flight", g.limit("server").InFlight+g.route("login").InFlight+g.route("").InFlight, 0)
+	}
+}
+
+func TestABoundRouteHasItsOwnBodyCapUnderWrap(t *testing.T) {
+	c := routes(httpguard.Route{Name: "upload", MaxBody: 100}, httpguard.Route{Name: "tiny", MaxBody: 1})
+	c.MaxBody = 10
+	g := newRig(t, c)
+	mux := http.NewServeMux()
+	mux.Handle("/upload", g.Route("upload")(readBody))
+	mux.Handle("/tiny", g.Route("tiny")(readBody))
+	mux.Handle("/", readBody)
+	s := onSocket(t, g.Wrap(mux))
+	for path, most := range map[string]int{"/upload": 100, "/tiny": 1, "/": 10} {
+		s.want(200, "PUT "+path, sized(most))
+		s.want(200, "PUT "+path, sized(most), chunked)
+		s.want(413, "PUT "+path, sized(most+1))
+		s.want(413, "PUT "+path, sized(most+1), chunked)
+	}
+}
+
+func TestARouteMustExistAndStay(t *testing.T) {
+	g := newRig(t, routes(httpguard.Route{Name: "login"}))
+	contains(t, panicOf(func() { g.Route("logn") }), `Route("logn")`, `"login"`)
+	g.Route("login")
+	contains(t, fmt.Sprint(g.Update(httpguard.Config{})), `routes: none is named "login"`)
+}
