@@ -58,6 +58,8 @@ type gateInstruments struct {
 
 	shadow, brake, brakedTenants, untrusted, sniffs metric.Int64Observable
 	sessions, maxSessions, kernelDrops              metric.Int64Observable
+
+	store storeInstruments
 }
 
 func newGateInstruments(s *instrumentSet) *gateInstruments {
@@ -84,6 +86,8 @@ func newGateInstruments(s *instrumentSet) *gateInstruments {
 		sessions:      s.level("weir.sessions", "{session}", "UDP sessions."),
 		maxSessions:   s.level("weir.max_sessions", "{session}", "The ceiling of the UDP session table."),
 		kernelDrops:   s.counter("weir.kernel_drops", "{datagram}", "Datagrams dropped by the socket filter or for want of buffer."),
+
+		store: newStoreInstruments(s),
 	}
 }
 
@@ -98,6 +102,7 @@ func (in *gateInstruments) observeGate(s series, g *admission.Gate) {
 	for _, l := range stats.Limits {
 		in.observeLimit(s.with("limit", l.Name), l, limits[l.Name])
 	}
+	in.store.observe(s, stats, limits)
 	s.observe(in.shadow, oneIf(stats.Shadow))
 	s.observe(in.untrusted, int64(stats.UntrustedHeaders))
 	if brake := g.Brake(); brake != nil {

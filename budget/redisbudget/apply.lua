@@ -67,14 +67,16 @@ if seq > last then
     debt = max(debt - returned, 0)
   end
 
-  -- Another plan or policy takes the debt over in tokens. A window keeps its start.
-  if (per ~= period or regain ~= count) and period > 0 and (costs <= #op or owed > 0 or tried > 0) then
+  -- Another plan or policy takes the debt over in tokens, and a window keeps
+  -- its start. Handing something back is no reason to, and a look is not stored.
+  local asks = costs <= #op or owed > 0 or tried > 0
+  if (per ~= period or regain ~= count) and period > 0 and (asks or returned + held + mine == 0) then
     if count > 0 or regain > 0 then
       since = now
     elseif now >= since + period then
       debt = 0
     end
-    per, regain, changed = period, count, changed or debt > 0
+    per, regain, changed = period, count, changed or asks and debt > 0
   end
   if debt == 0 then
     since = now

@@ -33,11 +33,14 @@ type backend struct {
 	prefix string
 	lease  time.Duration
 	macs   sync.Pool
-	mapped atomic.Bool // a call has worked, so a cluster client knows its nodes
+
+	cluster *redis.ClusterClient // the client, if it is one
+	mapped  atomic.Bool          // it has fetched the map of the slots
 }
 
 func newBackend(client redis.UniversalClient, c Config) *backend {
 	b := &backend{client: client, prefix: c.Prefix + ":" + version + ":", lease: c.Lease}
+	b.cluster, _ = client.(*redis.ClusterClient)
 	secret := []byte(c.Secret)
 	b.macs.New = func() any { return hmac.New(sha256.New, secret) }
 	return b
@@ -57,9 +60,9 @@ func (b *backend) Name(limit string, key keying.Key) string {
 }
 
 func (b *backend) Node(name string) string {
-	// Until it has the cluster's map, the client would fetch it here and now.
-	if cluster, ok := b.client.(*redis.ClusterClient); ok && b.mapped.Load() {
-		if node, err := cluster.MasterForKey(context.Background(), name); err == nil {
+	// Until it has the map, the client would fetch it here and now.
+	if b.mapped.Load() {
+		if node, err := b.cluster.MasterForKey(context.Background(), name); err == nil {
 			return node.Options().Addr
 		}
 	}
@@ -67,6 +70,11 @@ func (b *backend) Node(name string) string {
 }
 
 func (b *backend) Run(ctx context.Context, ops []ledger.Op) []ledger.Reply {
+	if b.cluster != nil && !b.mapped.Load() {
+		if _, err := b.cluster.MasterForKey(ctx, ops[0].Name); err == nil {
+			b.mapped.Store(true)
+		}
+	}
 	cmds := make([]*redis.Cmd, len(ops))
 	send := func(eval func(context.Context, redis.Scripter, []string, ...any) *redis.Cmd) {
 		pipe := b.client.Pipeline()
@@ -87,7 +95,6 @@ func (b *backend) Run(ctx context.Context, ops []ledger.Op) []ledger.Reply {
 			replies[i].Err = err
 		} else {
 			replies[i] = decode(&ops[i], packed)
-			b.mapped.Store(true)
 		}
 	}
 	return replies

@@ -199,12 +199,12 @@ func TestThreeProcessesKeepToOneBudget(t *testing.T) {
 }
 
 func TestThreeProcessesOutliveTheirServer(t *testing.T) {
-	t.Parallel()
-	const timeout, outage, recovery = 200 * time.Millisecond, 1500 * time.Millisecond, 2 * time.Second
-	healthy := 2 * time.Second
 	if testing.Short() {
-		healthy = time.Second
+		t.Skip("a drill; TestAnOutageFollowsThePolicyAndEndsByItself is the short form")
 	}
+	t.Parallel()
+	const timeout, outage, recovery = 300 * time.Millisecond, 1500 * time.Millisecond, 2 * time.Second
+	const healthy = time.Second
 	server := testredis.Start(t)
 	type phase struct{ start, mended, recovered, end time.Time }
 	var phases []phase

@@ -3,6 +3,7 @@ package redisbudget_test
 import (
 	"bytes"
 	"cmp"
+	"flag"
 	"log/slog"
 	"net/netip"
 	"strings"
@@ -29,7 +30,11 @@ var (
 	alice, bob = client(1), client(2)
 )
 
-func init() { logging.Disable() }
+func TestMain(m *testing.M) {
+	logging.Disable()
+	_ = flag.Set("test.parallel", "6") // the tests mostly wait; the command line overrides it
+	m.Run()
+}
 
 func client(n int) netip.Addr {
 	return netip.AddrFrom4([4]byte{10, byte(n >> 16), byte(n >> 8), byte(n)})

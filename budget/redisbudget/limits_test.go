@@ -139,6 +139,7 @@ func TestAnUpdateKeepsTheDebtInTokens(t *testing.T) {
 			t.Fatalf("%+v, want the hour in which 3 tokens come back", d)
 		}
 		a.update(hourly(8))
+		a.hasLeft(3, "limit", alice)
 		a.admits(3, 5, alice)
 		a.update(shared(admission.Limit{Rate: budget.PerSecond(50), Burst: 8}))
 		eventually(t, "the faster rate applies", func() bool { return a.from(alice).Admitted() })

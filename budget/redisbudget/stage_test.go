@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
+	"github.com/weir/weir/budget/redisbudget"
 	"github.com/weir/weir/internal/testredis"
 	"github.com/weir/weir/keying"
 )
@@ -27,7 +28,8 @@ func TestASharedLimitNeedsAStore(t *testing.T) {
 	}
 	gate, _ := admission.New(admission.Policy{})
 	_, err = admission.New(p)
-	for _, err := range []error{err, gate.Update(p)} {
+	_, nilErr := admission.New(p, admission.WithStore((*redisbudget.Store)(nil)))
+	for _, err := range []error{err, nilErr, gate.Update(p)} {
 		if err == nil || !strings.HasPrefix(err.Error(), "limits[1].scope: ") || !strings.Contains(err.Error(), "WithStore") {
 			t.Errorf("error: %v", err)
 		}

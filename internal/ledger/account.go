@@ -202,15 +202,24 @@ func (f *flight) arrive(op *Op, r *Reply) {
 		}
 		return w.over
 	})
+	if len(a.waiters) == 0 {
+		a.waiters = nil // or every account would keep the array of its largest crowd
+	}
 	if a.tokens > 0 {
 		a.wakeIn(a.expires - now)
 	} else if a.held > 0 || now < a.leased {
 		a.wakeIn(renewal)
 	}
 	a.flying = false
-	if len(a.waiters) > 0 || a.owed != 0 || a.tried.made || a.dirty && (a.numbers.Holds() || a.tokens > 0 && now >= a.expires) {
+	if a.hasNews(now) {
 		a.schedule()
 	}
+}
+
+// hasNews reports whether anything that arose during a flight is still to be sent.
+func (a *account) hasNews(now time.Duration) bool {
+	return len(a.waiters) > 0 || a.owed != 0 || a.tried.made ||
+		a.dirty && a.numbers.Holds() || a.tokens > 0 && now >= a.expires
 }
 
 func (a *account) hear(f *flight, op *Op, r *Reply, now time.Duration) {

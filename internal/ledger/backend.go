@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"reflect"
 	"time"
 
 	"github.com/weir/weir/internal/tracker"
@@ -73,5 +74,10 @@ func (h Handle) source() *Ledger { return h.ledger }
 // Handle returns l's handle.
 func (l *Ledger) Handle() Handle { return Handle{l} }
 
-// Of returns the ledger behind s.
-func Of(s Source) *Ledger { return s.source() }
+// Of returns the ledger behind s, or nil if s is nil or a nil pointer.
+func Of(s Source) *Ledger {
+	if s == nil || reflect.ValueOf(s).IsZero() {
+		return nil
+	}
+	return s.source()
+}

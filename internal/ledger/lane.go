@@ -122,7 +122,7 @@ func (ln *lane) work() {
 			flights[i] = a.depart(&ops[i])
 		}
 		var replies []Reply
-		if ln.down.Load() {
+		if ln.down.Load() || ln.ledger.stopped.Load() {
 			replies = failAll(ops, errDown)
 		} else {
 			replies = ln.ledger.call(ops)

@@ -48,8 +48,9 @@ type Ledger struct {
 	epoch   time.Time
 	seed    maphash.Seed
 	shards  []shard
-	lanes   sync.Map // *lane by node
-	closed  atomic.Bool
+	lanes   sync.Map    // *lane by node
+	closed  atomic.Bool // no new requests are put to the server
+	stopped atomic.Bool // nothing more is sent at all
 
 	calls, failures, outages atomic.Uint64
 	down                     atomic.Int64 // lanes whose breaker is open
@@ -139,6 +140,7 @@ func (l *Ledger) Close() {
 	if l.closed.Swap(true) {
 		return
 	}
+	defer l.stopped.Store(true)
 	var pending []*account
 	for i := range l.shards {
 		sh := &l.shards[i]
