@@ -1,0 +1,104 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/weir/weir/admission"
+)
+
+// The changes in this file are answered with the new status.
+
+func (h *Handler) reload(ctx context.Context, by author) (*status, error) {
+	if h.config.Reload == nil {
+		return nil, failf(http.StatusNotImplemented, "this program cannot reload; set admin.Config.Reload")
+	}
+	err := h.config.Reload(by.Actor)
+	h.audit(ctx, by, "reload", "ok", err == nil) // the error may quote an address from the policy
+	if err != nil {
+		return nil, failf(http.StatusUnprocessableEntity, "%v", err)
+	}
+	return h.status(), nil
+}
+
+// A toggle is a change that switches something on or off.
+type toggle struct {
+	author
+	On *bool `json:"on"`
+}
+
+var errNoToggle = invalidf("on: missing; want true or false")
+
+type shadowChange struct {
+	toggle
+	Gate  string `json:"gate"`
+	Limit string `json:"limit"`
+}
+
+func (h *Handler) setShadow(ctx context.Context, c shadowChange) (*status, error) {
+	if c.On == nil {
+		return nil, errNoToggle
+	}
+	gates, err := h.choose(c.Gate, c.Limit)
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range gates {
+		_ = g.SetShadow(c.Limit, *c.On) // it fails only for a limit that a reload has just removed
+	}
+	h.audit(ctx, c.author, "shadow", "gates", names(gates), "limit", c.Limit, "on", *c.On)
+	return h.status(), nil
+}
+
+func (h *Handler) setNetworks(ctx context.Context, c toggle) (*status, error) {
+	if h.config.Networks == nil {
+		return nil, failf(http.StatusNotImplemented, "this program does not observe networks; set admin.Config.Networks")
+	}
+	if c.On == nil {
+		return nil, errNoToggle
+	}
+	h.config.Networks.Switch(*c.On)
+	h.audit(ctx, c.author, "networks", "on", *c.On)
+	return h.status(), nil
+}
+
+type brakeChange struct {
+	author
+	Mode   *admission.BrakeMode `json:"mode"` // a pointer, lest a missing mode release the brake
+	Tenant string               `json:"tenant"`
+}
+
+func (h *Handler) setBrake(ctx context.Context, c brakeChange) (*status, error) {
+	if h.config.Brake == nil {
+		return nil, failf(http.StatusNotImplemented, "this program has no brake; pass admission.WithBrake to its guards")
+	}
+	if c.Mode == nil {
+		return nil, invalidf("mode: missing; want drain, stop-now or released")
+	}
+	change := admission.BrakeChange{Tenant: c.Tenant, Mode: *c.Mode, Actor: c.Actor, Reason: c.Reason}
+	if err := change.Validate(); err != nil {
+		return nil, invalidf("%v", err)
+	}
+	if err := h.config.Brake.Set(ctx, change); err != nil {
+		return nil, failf(http.StatusServiceUnavailable, "%v", err)
+	}
+	h.audit(ctx, c.author, "brake", "mode", c.Mode.String(), "global", c.Tenant == "")
+	return h.status(), nil
+}
+
+type brakeAudit struct {
+	Engaged []admission.BrakeChange `json:"engaged"`
+	Audit   []admission.BrakeChange `json:"audit"`
+}
+
+func (h *Handler) brakeAudit() brakeAudit {
+	return brakeAudit{orEmpty(h.config.Brake.Status()), orEmpty(h.config.Brake.Audit())}
+}
+
+// orEmpty makes a list encode as [], not as null.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}

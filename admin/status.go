@@ -1,0 +1,106 @@
+package admin
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/gateset"
+)
+
+// statusEntries bounds the lists in a status, which the page asks for every second.
+const statusEntries = 20
+
+type status struct {
+	Uptime    float64         `json:"uptime_seconds"` // monotonic, for working out rates
+	CanReload bool            `json:"can_reload"`
+	Gates     []gateStatus    `json:"gates"`
+	Brake     *brakeStatus    `json:"brake,omitempty"`
+	Networks  *networksStatus `json:"networks,omitempty"`
+}
+
+type gateStatus struct {
+	admission.Stats
+	Limits []limitStatus `json:"limits"` // in place of the Stats'
+
+	Mode       admission.Mode `json:"mode"` // the policy's
+	KillSwitch bool           `json:"kill_switch"`
+
+	// Totals over the routes. Admitted includes WouldRefuse and InFlight.
+	Admitted    uint64 `json:"admitted"`
+	Refused     uint64 `json:"refused"`
+	WouldRefuse uint64 `json:"would_refuse"`
+	InFlight    int64  `json:"in_flight"`
+}
+
+type limitStatus struct {
+	admission.LimitStats
+	Mode         admission.Mode `json:"mode"` // the policy's
+	ShadowSwitch bool           `json:"shadow_switch"`
+
+	By          admission.By     `json:"by"`
+	Charge      admission.Charge `json:"charge"`
+	Rate        budget.Rate      `json:"rate,omitzero"`
+	Burst       int              `json:"burst,omitzero"`
+	Window      budget.Rate      `json:"window,omitzero"`
+	Concurrency int              `json:"concurrency,omitzero"`
+	Quota       quota            `json:"quota,omitzero"` // of a global rate or window
+}
+
+type brakeStatus struct {
+	Engaged      []admission.BrakeChange `json:"engaged"` // the first of them, the global one first
+	EngagedCount int                     `json:"engaged_count"`
+}
+
+type networksStatus struct {
+	On  bool           `json:"on"`
+	Top []noisyNetwork `json:"top"`
+}
+
+func (h *Handler) status() *status {
+	s := &status{Uptime: time.Since(h.started).Seconds(), CanReload: h.config.Reload != nil, Gates: []gateStatus{}}
+	for _, g := range h.config.Gates {
+		s.Gates = append(s.Gates, describeGate(g))
+	}
+	if b := h.config.Brake; b != nil {
+		engaged := orEmpty(b.Status())
+		s.Brake = &brakeStatus{engaged[:min(len(engaged), statusEntries)], len(engaged)}
+	}
+	if n := h.config.Networks; n != nil {
+		s.Networks = &networksStatus{n.table.Load() != nil, orEmpty(n.top(statusEntries))}
+	}
+	return s
+}
+
+func describeGate(g *admission.Gate) gateStatus {
+	s := gateStatus{Stats: g.Stats(), Limits: []limitStatus{}, Mode: g.Policy().Mode, KillSwitch: g.Shadowed("")}
+	for _, r := range s.Routes {
+		would := total(r.WouldRefuse)
+		s.Admitted += r.OK + r.ClientError + r.ServerError + would + uint64(r.InFlight)
+		s.Refused += total(r.Refused) + r.Cached
+		s.WouldRefuse += would
+		s.InFlight += r.InFlight
+	}
+	defined := gateset.Limits(g)
+	for _, stats := range s.Stats.Limits {
+		l := defined[stats.Name]
+		described := limitStatus{
+			LimitStats: stats, Mode: l.Mode, ShadowSwitch: g.Shadowed(stats.Name),
+			By: l.By, Charge: l.Charge, Rate: l.Rate, Burst: l.Burst, Window: l.Window, Concurrency: l.Concurrency,
+		}
+		if l.By == admission.ByGlobal {
+			q, _ := g.Peek(l.Name, netip.Addr{}) // zero if a reload has just removed the limit
+			described.Quota = quotaOf(q)
+		}
+		s.Limits = append(s.Limits, described)
+	}
+	return s
+}
+
+func total(counts map[admission.Reason]uint64) (sum uint64) {
+	for _, n := range counts {
+		sum += n
+	}
+	return sum
+}
