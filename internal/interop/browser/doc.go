@@ -1,0 +1,2 @@
+// Package browser tests the operator's page in headless Chromium.
+package browser
