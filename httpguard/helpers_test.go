@@ -11,13 +11,13 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/faketime"
 )
 
 // patience bounds waits for things that must happen. No passing test uses it up.
@@ -28,14 +28,14 @@ var silent = admission.WithLogger(slog.New(slog.DiscardHandler))
 // A rig is a guard whose clock moves only when told to.
 type rig struct {
 	*httpguard.Guard
-	t       *testing.T
-	elapsed atomic.Int64
+	t     *testing.T
+	clock faketime.Clock
 }
 
 func newRig(t *testing.T, c httpguard.Config, opts ...admission.Option) *rig {
 	t.Helper()
 	g := &rig{t: t}
-	clock := admission.WithClock(func() time.Time { return time.Unix(0, g.elapsed.Load()) })
+	clock := admission.WithClock(g.clock.Now)
 	var err error
 	if g.Guard, err = httpguard.New(c, append([]admission.Option{silent, clock}, opts...)...); err != nil {
 		t.Fatal(err)
@@ -43,7 +43,7 @@ func newRig(t *testing.T, c httpguard.Config, opts ...admission.Option) *rig {
 	return g
 }
 
-func (g *rig) advance(d time.Duration) { g.elapsed.Add(int64(d)) }
+func (g *rig) advance(d time.Duration) { g.clock.Advance(d) }
 
 func (g *rig) limit(name string) admission.LimitStats {
 	g.t.Helper()

@@ -110,3 +110,15 @@ func TestARouteMustExistAndStay(t *testing.T) {
 	g.Route("login")
 	contains(t, fmt.Sprint(g.Update(httpguard.Config{})), `routes: none is named "login"`)
 }
+
+func TestARouteDroppedByAnEarlierPrepareFailsClosed(t *testing.T) {
+	g := newRig(t, routes(httpguard.Route{Name: "login"}))
+	commit, err := g.Prepare(httpguard.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := inMemory(t, g.Route("login")(echoStatus))
+	s.want(200, "GET /")
+	commit()
+	equal(t, "code", s.want(500, "GET /").problem(t).Code, "unknown_route")
+}
