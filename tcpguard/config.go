@@ -83,27 +83,22 @@ var protocol = admission.Protocol{
 // sniffer stays 0. The error has one line for each fault, and names the setting.
 func (c Config) Resolve() (Config, error) {
 	r, faults := c.compile(false)
-	return r.resolve(faults)
+	policy, err := protocol.Resolve(r.Policy)
+	if err := allFaults(err, faults); err != nil {
+		return Config{}, err
+	}
+	r.Policy = policy
+	return r.Config, nil
 }
+
+// allFaults joins the policy's faults and the guard's own.
+func allFaults(policy error, own fault.List) error { return append(fault.Split(policy), own...).Err() }
 
 // rules are a Config's own settings, ready for use.
 type rules struct {
 	Config
 	proxies *addrlist.Set
 	gate    *admission.Snapshot
-}
-
-// resolve adds the policy's defaults and faults to those of the guard.
-func (r *rules) resolve(own fault.List) (Config, error) {
-	var faults fault.List
-	policy, err := protocol.Resolve(r.Policy)
-	faults.Add("", err)
-	if faults = append(faults, own...); len(faults) > 0 {
-		return Config{}, faults.Err()
-	}
-	c := r.Config
-	c.Policy = policy
-	return c, nil
 }
 
 // compile spells out the guard's own defaults, and leaves the policy alone.

@@ -20,18 +20,12 @@ type Guard struct {
 // New returns a guard that enforces c. The error has one line for each fault in
 // c, and names the setting.
 func New(c Config, opts ...admission.Option) (*Guard, error) {
-	if r, faults := c.compile(false); len(faults) > 0 {
-		_, err := r.resolve(faults)
+	policy := c.Policy
+	policy.Routes = nil // compile reports them
+	gate, err := protocol.New(policy, opts...)
+	r, faults := c.compile(err == nil && gate.Sniffs())
+	if err := allFaults(err, faults); err != nil {
 		return nil, err
-	}
-	gate, err := protocol.New(c.Policy, opts...)
-	if err != nil {
-		return nil, err
-	}
-	// Only the gate can tell whether the options held a sniffer.
-	r, faults := c.compile(gate.Sniffs())
-	if len(faults) > 0 {
-		return nil, faults.Err()
 	}
 	g := &Guard{gate: gate}
 	g.install(r)
@@ -42,18 +36,28 @@ func New(c Config, opts ...admission.Option) (*Guard, error) {
 // and returns its faults. Clients keep what they have spent. Live connections
 // stay open, keep their idle timeout, and count against the new caps.
 func (g *Guard) Update(c Config) error {
-	g.updating.Lock()
-	defer g.updating.Unlock()
+	commit, err := g.Prepare(c)
+	if err == nil {
+		commit()
+	}
+	return err
+}
+
+// Prepare does the part of Update that can fail, and changes nothing, so that
+// several guards can be updated together or not at all. The first call of
+// commit puts c in force.
+func (g *Guard) Prepare(c Config) (commit func(), err error) {
 	r, faults := c.compile(g.gate.Sniffs())
-	if len(faults) > 0 {
-		_, err := r.resolve(faults)
-		return err
+	commitGate, err := g.gate.Prepare(r.Policy)
+	if err := allFaults(err, faults); err != nil {
+		return nil, err
 	}
-	if err := g.gate.Update(c.Policy); err != nil {
-		return err
-	}
-	g.install(r)
-	return nil
+	return sync.OnceFunc(func() {
+		g.updating.Lock()
+		defer g.updating.Unlock()
+		commitGate()
+		g.install(r)
+	}), nil
 }
 
 func (g *Guard) install(r *rules) {

@@ -5,14 +5,16 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weir/weir/admission"
 )
 
 // A listener takes sockets only while an Accept has nothing to return, so an
-// application that stops accepting leaves the queueing to the kernel. Accept
-// does not take them itself, since it must also wake for a connection whose
-// first bytes have come. Each such connection waits on a goroutine of its own.
+// application that stops accepting leaves the queueing to the kernel. Each
+// connection that has to wait for bytes does so on a goroutine of its own. While
+// there are any, Accept must be able to wake for them, and so leaves the taking
+// to yet another goroutine.
 type listener struct {
 	inner net.Listener
 	guard *Guard
@@ -22,15 +24,20 @@ type listener struct {
 	vacated chan struct{} // signals that a connection has left pending
 	closed  chan struct{}
 
+	awaited atomic.Int64 // connections given to await, and not yet delivered or dropped
+
 	mu      sync.Mutex // also orders workers.Go before workers.Wait
 	pending list.List  // of waiter, oldest first
 	workers sync.WaitGroup
 }
 
+// An accepted is something for Accept to return, unless it is zero.
 type accepted struct {
 	conn *conn
 	err  error
 }
+
+func (a accepted) isZero() bool { return a.conn == nil && a.err == nil }
 
 func newListener(g *Guard, inner net.Listener) *listener {
 	return &listener{
@@ -73,60 +80,74 @@ func (l *listener) next() (*conn, error) {
 		case a := <-l.ready:
 			return a.conn, a.err
 		case l.taking <- struct{}{}:
-			l.startTaking()
+			if l.awaited.Load() > 0 {
+				l.takeAside()
+			} else if a := l.takeHere(); !a.isZero() {
+				return a.conn, a.err
+			}
 		case <-l.closed:
 		}
 	}
 	return nil, l.errClosed()
 }
 
-func (l *listener) startTaking() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.isClosed() {
-		l.workers.Go(l.take)
-	}
+func (l *listener) takeHere() accepted {
+	defer func() { <-l.taking }()
+	return l.take()
 }
 
-// take accepts sockets until one is not refused outright.
-func (l *listener) take() {
-	defer func() { <-l.taking }()
+func (l *listener) takeAside() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isClosed() {
+		return
+	}
+	l.workers.Go(func() {
+		if a := l.take(); !a.isZero() {
+			l.deliver(a)
+		}
+		<-l.taking
+	})
+}
+
+// take accepts sockets until one is not refused outright. It returns nothing if
+// that one has to wait for bytes, or if the listener is closed.
+func (l *listener) take() accepted {
 	for !l.isClosed() {
-		switch socket, err := l.inner.Accept(); {
-		case errors.Is(err, net.ErrClosed):
+		socket, err := l.inner.Accept()
+		if errors.Is(err, net.ErrClosed) {
 			l.shut() // somebody may have closed the inner listener itself
-		case err != nil:
-			l.deliver(accepted{err: err})
-			return
-		case l.screen(socket):
-			return
+		} else if err != nil {
+			return accepted{err: err}
+		} else if c, refused := l.screen(socket); !refused {
+			return accepted{conn: c}
 		}
 	}
+	return accepted{}
 }
 
 // screen decides all that it can without reading, before anything is allocated
-// for the connection, and reports whether that let the socket go on.
-func (l *listener) screen(socket net.Conn) bool {
-	r := l.guard.rules.Load()
+// for the connection. It returns the connection if nothing is left to wait for.
+func (l *listener) screen(socket net.Conn) (_ *conn, refused bool) {
+	r, sniff := l.guard.rules.Load(), l.guard.gate.Sniffs()
 	peer := socket.RemoteAddr()
 	if r.trusts(peer) {
 		c := newConn(socket, r)
-		l.await(c, func() bool { return c.readHeader() && c.admit() && c.peek(l.guard.gate.Sniffs()) })
-		return true
+		l.await(c, func() bool { return c.readHeader() && c.admit() && c.peek(sniff) })
+		return nil, false
 	}
 	ticket, decision := r.admit(peer)
 	if !decision.Admitted() {
 		socket.Close()
-		return false
+		return nil, true
 	}
 	c := newConn(socket, r)
 	c.hold(ticket) // nobody else knows of c, so it has not ended
 	if r.PeekTimeout > 0 {
-		l.await(c, func() bool { return c.peek(l.guard.gate.Sniffs()) })
-	} else {
-		l.deliver(accepted{conn: c})
+		l.await(c, func() bool { return c.peek(sniff) })
+		return nil, false
 	}
-	return true
+	return c, false
 }
 
 func (l *listener) deliver(a accepted) {

@@ -95,6 +95,26 @@ func TestUpdateKeepsLiveConnectionsAndRejectsFaults(t *testing.T) {
 	})
 }
 
+func TestPrepareChangesNothingUntilCommit(t *testing.T) {
+	simulate(t, tcpguard.Config{}, func(s *server) {
+		commit, err := s.guard.Prepare(tcpguard.Config{Policy: limits(perAddress(2)), PeekTimeout: time.Second})
+		must(s, err)
+		for range 3 {
+			s.admit("192.0.2.1")
+		}
+		commit()
+		s.wantDropped(s.dial("192.0.2.1"))
+
+		// A connection that is still waiting outlives the rule that made it wait.
+		slow := s.dial("192.0.2.2")
+		must(s, s.guard.Update(tcpguard.Config{}))
+		commit()
+		s.admit("192.0.2.3")
+		send(slow, "x")
+		wantRead(s, s.served(), "x")
+	})
+}
+
 func TestAcceptRateDelaysAndRefusalsDoNotSpendIt(t *testing.T) {
 	c := tcpguard.Config{Policy: admission.Policy{Deny: []string{"203.0.113.0/24"}}, AcceptRate: budget.PerSecond(10), AcceptBurst: 2}
 	simulate(t, c, func(s *server) {

@@ -29,7 +29,9 @@ func (l *listener) await(c *conn, steps func() bool) {
 	}
 	defer l.mu.Unlock()
 	place := l.pending.PushBack(waiter{c, time.Now()})
+	l.awaited.Add(1)
 	l.workers.Go(func() {
+		defer l.awaited.Add(-1)
 		passed := steps()
 		l.mu.Lock()
 		kept := place.Value != nil
