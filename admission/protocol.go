@@ -28,14 +28,15 @@ type Protocol struct {
 	Stats func(*Stats)
 }
 
-// DefaultLimits returns the limits of a policy that has none. They suit a web
-// server.
+// DefaultLimits returns the limits of a policy that has none. They suit a
+// web server: a browser loading 150 assets at once passes, and so does an
+// office behind one address. Later releases may tune them.
 func DefaultLimits() []Limit {
 	tenth := budget.Reserve{Percent: 10}
 	return []Limit{
-		{Name: "address", By: ByAddress, Rate: budget.PerSecond(50), Burst: 200, Concurrency: 64},
-		{Name: "network", By: ByNetwork, Rate: budget.PerSecond(400), Burst: 1600, Reserve: tenth},
-		{Name: "site", By: ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48, Rate: budget.PerSecond(1600), Burst: 6400},
-		{Name: "server", By: ByGlobal, Concurrency: 2048, Reserve: tenth},
+		{Name: "address", By: ByAddress, Rate: budget.PerSecond(200), Burst: 1500, Concurrency: 512, Reserve: tenth},
+		{Name: "network", By: ByNetwork, Rate: budget.PerSecond(800), Burst: 6000, Reserve: tenth},
+		{Name: "site", By: ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48, Rate: budget.PerSecond(3200), Burst: 24000, Reserve: tenth},
+		{Name: "server", By: ByGlobal, Concurrency: 4096, Reserve: tenth},
 	}
 }

@@ -60,9 +60,10 @@ func (t *Tracker) row(key keying.Key, s *Spec, now int64, create bool) *row {
 
 func (r *row) retireIfIdle(now int64) { r.retired = r.retired || r.idle(now) }
 
-// current reports whether the newest generation has the wanted size.
+// current reports whether the newest generation has the wanted size, or must do
+// for now: while two older ones are still in use, no more are added.
 func (o *overflow) current(all *[][]row) bool {
-	return all != nil && len((*all)[len(*all)-1]) == int(o.size.Load())
+	return all != nil && (len((*all)[len(*all)-1]) == int(o.size.Load()) || len(*all) > 2)
 }
 
 func (o *overflow) extend() *[][]row {

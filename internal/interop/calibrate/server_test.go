@@ -1,0 +1,73 @@
+package calibrate
+
+import (
+	"crypto/sha256"
+	"io"
+	"log"
+	"log/slog"
+	"net/http"
+	"os"
+	"os/exec"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/go-chi/httprate"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/testprog"
+	"github.com/weir/weir/keying"
+)
+
+var quiet = admission.WithLogger(slog.New(slog.DiscardHandler))
+
+// The test binary is also the server, so that it has a process and a core of
+// its own.
+func TestMain(m *testing.M) {
+	if addr := os.Getenv("CALIBRATE_ADDR"); addr != "" {
+		time.AfterFunc(10*time.Minute, func() { os.Exit(1) })
+		log.Fatal(http.ListenAndServe(addr, server()))
+	}
+	os.Exit(m.Run())
+}
+
+// guardings are the ways to serve. One server has all three, under these
+// paths, so that the comparison is not between two processes' luck.
+var guardings = []string{"weir", "unguarded", "httprate"}
+
+func server() http.Handler {
+	block := make([]byte, 4096)
+	app := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		blocks, _ := strconv.Atoi(r.URL.RawQuery)
+		for range blocks {
+			sha256.Sum256(block)
+		}
+		_, _ = io.WriteString(w, "hello\n")
+	})
+	guard, err := httpguard.New(httpguard.Config{Proxies: keying.Proxies{TrustedProxies: []string{"127.0.0.1"}}}, quiet)
+	if err != nil {
+		log.Fatal(err)
+	}
+	client := func(r *http.Request) (string, error) {
+		if forwarded := r.Header.Get("X-Forwarded-For"); forwarded != "" {
+			return forwarded, nil
+		}
+		return httprate.KeyByIP(r) //nolint:staticcheck // these clients connect directly
+	}
+	// httprate gets the sustained rate of weir's default limit by address.
+	perSecond := admission.DefaultLimits()[0].Rate.Count
+	handlers := map[string]http.Handler{
+		"/weir": guard.Wrap(app), "/unguarded": app, "/httprate": httprate.LimitBy(perSecond, time.Second, client)(app),
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handlers[r.URL.Path].ServeHTTP(w, r) })
+}
+
+// start runs a server on core 0, and returns its URL.
+func start(tb testing.TB) string {
+	addr := testprog.FreeAddr(tb)
+	cmd := exec.Command(testprog.Find(tb, "taskset"), "-c", "0", os.Args[0])
+	cmd.Env = append(os.Environ(), "CALIBRATE_ADDR="+addr)
+	testprog.Start(tb, cmd, addr)
+	return "http://" + addr + "/"
+}
