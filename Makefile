@@ -2,7 +2,15 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CURDIR)/.tools/$(GOLANGCI_VERSION)/golangci-lint
 INTEROP := internal/interop
 
-.PHONY: test race interop lint cross
+BENCH ?= .
+ROUNDS ?= 5
+FUZZTIME ?= 1m
+SOAK ?= 1m
+
+# Property tests are the same on every run. Set another seed to explore.
+export RAPID_SEED ?= 1
+
+.PHONY: test race interop lint cross bench calibrate fuzz soak api install-check
 
 test:
 	go test ./...
@@ -11,7 +19,7 @@ race:
 	go test -race -short ./...
 
 interop:
-	cd $(INTEROP) && go test ./...
+	go -C $(INTEROP) test ./...
 
 lint: $(GOLANGCI)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
@@ -26,4 +34,30 @@ $(GOLANGCI):
 cross:
 	GOOS=windows go build ./...
 	GOOS=darwin GOARCH=arm64 go build ./...
-	GOARCH=386 go build ./...
+	GOOS=linux GOARCH=386 go build ./...
+
+# Rounds, not -count, so that a slow spell of the machine falls on all limiters.
+bench:
+	cd $(INTEROP) && for round in $$(seq $(ROUNDS)); do \
+		go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 300ms ./decide ./web ./datagram; \
+	done | go run ./ratios
+
+calibrate:
+	cd $(INTEROP) && go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 20m ./calibrate | go run ./ratios
+
+fuzz:
+	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\).*/\1/p' $$file); do \
+			echo "$$(dirname $$file) $$target"; \
+			go -C $$(dirname $$file) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+		done; \
+	done
+
+soak:
+	go test ./internal/hostile -run TestSoak -v -timeout 15m -soak $(SOAK)
+
+api:
+	go test ./internal/release -run TestTheAPIOnlyGrows -record
+
+install-check:
+	bash .ci/install-check
