@@ -1,0 +1,3 @@
+// Package web tests httpguard under other people's routers, clients and
+// proxies, and measures it beside other limiters' middleware.
+package web

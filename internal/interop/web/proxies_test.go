@@ -1,0 +1,115 @@
+package web
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/testprog"
+	"github.com/weir/weir/keying"
+)
+
+// A proxy is a program and its configuration, in which FRONT, BACK and DIR
+// stand for its address, the guard's and a scratch directory.
+type proxy struct{ program, args, config string }
+
+func nginx(directive string) proxy {
+	return proxy{"nginx", "-e stderr -p DIR -c DIR/config", `
+daemon off; master_process off; pid DIR/pid;
+events {}
+http {
+	access_log off;
+	client_body_temp_path DIR; proxy_temp_path DIR; fastcgi_temp_path DIR; uwsgi_temp_path DIR; scgi_temp_path DIR;
+	server { listen FRONT; location / { proxy_pass http://BACK; ` + directive + ` } }
+}`}
+}
+
+func haproxy(directive string) proxy {
+	return proxy{"haproxy", "-db -f DIR/config", `
+global
+	maxconn 64
+	nbthread 1
+listen front
+	mode http
+	timeout connect 1m
+	timeout client 1m
+	timeout server 1m
+	bind FRONT
+	` + directive + `
+	server guard BACK
+`}
+}
+
+// start puts the proxy in front of url, and returns its own.
+func (p proxy) start(t *testing.T, url string) string {
+	program, front, dir := testprog.Find(t, p.program), testprog.FreeAddr(t), t.TempDir()
+	fill := strings.NewReplacer("FRONT", front, "BACK", strings.TrimPrefix(url, "http://"), "DIR", dir).Replace
+	if err := os.WriteFile(filepath.Join(dir, "config"), []byte(fill(p.config)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	testprog.Start(t, exec.Command(program, strings.Fields(fill(p.args))...), front)
+	return "http://" + front
+}
+
+// forge sends a request from a loopback address, claiming in every way to be another.
+func forge(t *testing.T, url, from, claim string) (*http.Response, string) {
+	t.Helper()
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}
+	r := must(http.NewRequest(http.MethodGet, url, nil))
+	r.Header = http.Header{"X-Forwarded-For": {claim, claim}, "X-Real-Ip": {claim}, "Forwarded": {"for=" + claim}}
+	resp := must((&http.Transport{DialContext: dialer.DialContext, DisableKeepAlives: true}).RoundTrip(r))
+	defer resp.Body.Close()
+	return resp, string(must(io.ReadAll(resp.Body)))
+}
+
+func TestClientsBehindRealProxiesCannotForgeTheirAddress(t *testing.T) {
+	const noisy, honest = "127.0.0.2", "127.0.0.3"
+	spare, err := net.Listen("tcp", noisy+":0")
+	if err != nil {
+		t.Skipf("this system has only one loopback address: %v", err)
+	}
+	spare.Close()
+
+	appending := nginx("proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;")
+	for name, c := range map[string]struct {
+		header string
+		chain  []proxy // from the guard outwards
+	}{
+		"nginx":             {"", []proxy{appending}},
+		"nginx X-Real-IP":   {"X-Real-IP", []proxy{nginx("proxy_set_header X-Real-IP $remote_addr;")}},
+		"HAProxy":           {"", []proxy{haproxy("option forwardfor")}},
+		"HAProxy Forwarded": {"Forwarded", []proxy{haproxy(`http-request add-header Forwarded 'for="%[src]:%[src_port]"'`)}},
+		"both":              {"", []proxy{haproxy("option forwardfor"), appending}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := must(httpguard.New(httpguard.Config{
+				Policy:  admission.Policy{Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Window: budget.PerHour(1)}}},
+				Proxies: keying.Proxies{TrustedProxies: []string{"127.0.0.1"}, ClientHeader: c.header},
+			}, silent))
+			url := serve(t, g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				_, _ = io.WriteString(w, g.Client(r).String())
+			})))
+			for _, p := range c.chain {
+				url = p.start(t, url)
+			}
+			if _, client := forge(t, url, noisy, honest); client != noisy {
+				t.Errorf("the client is %q, want %s", client, noisy)
+			}
+			if resp, body := forge(t, url, noisy, "203.0.113.7"); resp.StatusCode != http.StatusTooManyRequests ||
+				resp.Header.Get("Retry-After") == "" || !strings.Contains(body, "rate_limited") {
+				t.Errorf("a second request got %s, %v, %s", resp.Status, resp.Header, body)
+			}
+			if _, client := forge(t, url, honest, noisy); client != honest {
+				t.Errorf("the client is %q, want %s", client, honest)
+			}
+		})
+	}
+}
