@@ -63,9 +63,8 @@ func newRoute(r Route, limits []*limit) *route {
 // bind makes the route ready for use, once its limits have their trackers.
 func (rt *route) bind(s *Snapshot, state *routeState) {
 	rt.snapshot, rt.routeState = s, state
-	for _, stage := range [][]*limit{rt.source, rt.identity} {
-		slices.SortFunc(stage, func(a, b *limit) int { return tracker.Compare(a.tracker, b.tracker) })
-	}
+	slices.SortFunc(rt.source, lockOrder)
+	slices.SortFunc(rt.identity, lockOrder)
 	if s.gate.brake != nil && !rt.open {
 		rt.needs |= needContext | needIdentity // a tenant may be braked
 	}
@@ -77,4 +76,19 @@ func (rt *route) bind(s *Snapshot, state *routeState) {
 			rt.sole = l
 		}
 	}
+}
+
+func lockOrder(a, b *limit) int { return tracker.Compare(a.tracker, b.tracker) }
+
+// after returns the route as it is for a request that has come through another,
+// whose limits by identity have yet to be charged.
+func (rt *route) after(from *route) *route {
+	if !slices.ContainsFunc(from.identity, func(l *limit) bool { return !slices.Contains(rt.identity, l) }) {
+		return rt
+	}
+	both := *rt
+	both.identity = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(rt.identity, from.identity)), lockOrder))
+	both.needs |= needIdentity
+	both.sharesIdentity = rt.sharesIdentity || from.sharesIdentity
+	return &both
 }

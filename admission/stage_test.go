@@ -236,6 +236,18 @@ func TestEnterChargesTheSharedLimitsOnce(t *testing.T) {
 	}
 }
 
+func TestEnterKeepsTheIdentityLimitsOfTheRouteLeft(t *testing.T) {
+	r := newRig(t, Policy{Routes: []Route{
+		{Name: "api", Limits: []Limit{{Name: "key", By: ByIdentity("key"), Rate: budget.PerHour(1)}}}, {Name: "upload"},
+	}})
+	for _, refuser := range []string{"", "key"} {
+		ticket, _ := r.start(on("api", alice)).Enter("upload")
+		want(t, "needs", ticket.Needs(), Needs{Identity: true})
+		want(t, "refuser", ticket.Identify(keying.Secret("key", "k")).Limit, refuser)
+		ticket.Done()
+	}
+}
+
 func TestQuotaDescribesTheTightestLimitOrTheRefuser(t *testing.T) {
 	r := newRig(t, limits(perAddress(budget.PerSecond(100)), Limit{Name: "minute", By: ByAddress, Window: budget.PerMinute(2)}))
 	for _, expected := range []Quota{{"minute", 2, 1, time.Minute, time.Minute}, {"minute", 2, 0, time.Minute, 40 * time.Second}, {"minute", 2, 0, time.Minute, 20 * time.Second}} {

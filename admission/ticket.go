@@ -110,10 +110,13 @@ func (t Ticket) Identify(ids ...keying.Identity) Decision {
 }
 
 // Enter moves the request to another route, or with "" out of any, for routers
-// that learn the route after the policy's Limits were charged. It screens the request and charges the
-// route's source limits, except those charged already. The ticket must come
-// from a request with Keep; the one returned is the same ticket, with the new
-// route's Needs. After a refusal the work must stop, and Done is still due.
+// that learn the route after the policy's Limits were charged. It screens the
+// request and charges the route's source limits, except those charged already.
+// The limits by identity of the routes left behind still apply.
+//
+// The ticket must come from a request with Keep; the one returned is the same
+// ticket, with the new route's Needs. After a refusal the work must stop, and
+// Done is still due.
 func (t Ticket) Enter(route string) (Ticket, Decision) {
 	rec := t.lock()
 	if rec == nil {
@@ -126,6 +129,7 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 		return t, t.Refuse(UnknownRoute)
 	}
 	rec.charged = append(rec.charged, from.source...)
+	to = to.after(from)
 	rec.route = to
 	to.tally.add(opened)
 	from.tally.add(closed)
