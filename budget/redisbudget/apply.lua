@@ -3,7 +3,8 @@
 --
 -- Times are microseconds on the server's clock. Numbers travel and are stored
 -- as packed doubles, since Lua's text form of one keeps only 14 digits.
-local STATE, HOLDER = '<ddddddddd', '<ddddd'
+-- Up to 64 bytes a value, the server keeps a hash in its compact form.
+local STATE, STATE_SIZE, HOLDER, HOLDER_SIZE = '<dddddddI4I4', 64, '<ddI4I4I4', 28
 local key, holder, op = KEYS[1], ARGV[1], ARGV[2]
 local seq, period, count, size, slots, failures, ban, lease, grantLife,
   touch, reset, returned, window, owed, held, ahead, tried, costs = struct.unpack('<ddddddddddddddddd', op)
@@ -15,17 +16,17 @@ local now = time[1] * 1e6 + time[2]
 local stored = redis.pcall('HMGET', key, 's', holder)
 if stored.err and not string.find(stored.err, 'WRONGTYPE', 1, true) then
   return stored
-elseif stored.err or stored[1] and #stored[1] ~= 72 then
+elseif stored.err or stored[1] and #stored[1] ~= STATE_SIZE then
   redis.call('DEL', key) -- not of our making
   stored = {}
 end
 
-local debt, since, per, regain, banned, lent, busy, sweep, kept = 0, now, period, count, 0, 0, 0, now + lease, 0
+local debt, since, per, banned, lent, sweep, kept, regain, busy = 0, now, period, 0, 0, now + lease, 0, count, 0
 local last, mine, admitted, granted, _ = 0, 0, 0, 0, nil
 if stored[1] then
-  debt, since, per, regain, banned, lent, busy, sweep, kept = struct.unpack(STATE, stored[1])
-  if stored[2] and #stored[2] == 40 then
-    last, mine, _, admitted, granted = struct.unpack(HOLDER, stored[2])
+  debt, since, per, banned, lent, sweep, kept, regain, busy = struct.unpack(STATE, stored[1])
+  if stored[2] and #stored[2] == HOLDER_SIZE then
+    last, _, mine, admitted, granted = struct.unpack(HOLDER, stored[2])
   end
 end
 
@@ -47,8 +48,8 @@ if seq > last then
     busy, mine, changed = 0, 0, true
     for i = 1, #fields, 2 do
       local name, n, lapses = fields[i], 0, 0
-      if #fields[i + 1] == 40 then
-        _, n, lapses = struct.unpack(HOLDER, fields[i + 1])
+      if #fields[i + 1] == HOLDER_SIZE then
+        _, lapses, n = struct.unpack(HOLDER, fields[i + 1])
       end
       if lapses > now then
         busy, soonest = busy + n, min(soonest, lapses)
@@ -111,9 +112,9 @@ if seq > last then
   local signs = owed ~= 0 or admitted + granted + returned + held + mine + reset + touch > 0
   if signs or changed then
     kept = signs and max(kept, now + lease) or kept
-    local state = struct.pack(STATE, debt, since, per, regain, banned, lent, busy, min(sweep, now + lease), kept)
+    local state = struct.pack(STATE, debt, since, per, banned, lent, min(sweep, now + lease), kept, regain, busy)
     if signs then
-      redis.call('HSET', key, 's', state, holder, struct.pack(HOLDER, seq, held, now + lease, admitted, granted))
+      redis.call('HSET', key, 's', state, holder, struct.pack(HOLDER, seq, now + lease, held, admitted, granted))
     else
       redis.call('HSET', key, 's', state)
     end

@@ -79,7 +79,7 @@ func (b *backend) Run(ctx context.Context, ops []ledger.Op) []ledger.Reply {
 	send := func(eval func(context.Context, redis.Scripter, []string, ...any) *redis.Cmd) {
 		pipe := b.client.Pipeline()
 		for i := range ops {
-			if op := &ops[i]; cmds[i] == nil || redis.HasErrorPrefix(cmds[i].Err(), "NOSCRIPT") {
+			if op := &ops[i]; cmds[i] == nil || lostScript(cmds[i].Err()) {
 				holder := binary.LittleEndian.AppendUint64(nil, op.Holder)
 				cmds[i] = eval(ctx, pipe, []string{op.Name}, holder, encode(op, b.lease))
 			}
@@ -99,3 +99,5 @@ func (b *backend) Run(ctx context.Context, ops []ledger.Op) []ledger.Reply {
 	}
 	return replies
 }
+
+func lostScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }

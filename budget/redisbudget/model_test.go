@@ -68,7 +68,6 @@ func TestTwoInstancesDecideAsOneLocalGate(t *testing.T) {
 // holdsAny reports whether any key's state has a slot in use.
 func holdsAny(t *testing.T, server *testredis.Server) bool {
 	return slices.ContainsFunc(server.Keys(), func(key string) bool {
-		state := server.Admin.HGet(t.Context(), key, "s").Val()
-		return state != "" && state[6*8:7*8] != string(doubles(0))
+		return unpacked[state](t, server.Admin.HGet(t.Context(), key, "s").Val()).Busy > 0
 	})
 }

@@ -60,7 +60,7 @@ func TestASharedRefusalIsRememberedAndSpendsNothingLocally(t *testing.T) {
 	before := server.Info("stats", "total_commands_processed")
 	a.admits(0, 10_000, alice)
 	if n := server.Info("stats", "total_commands_processed") - before; n != 1 { // the INFO itself
-		t.Errorf("the flood cost %d commands", n-1)
+		t.Errorf("the flood cost %v commands", n-1)
 	}
 	a.hasLeft(7, "local", alice)
 	if s := a.Stats().Limits[1]; s.Charged != 3 || s.Refused != 10_001 {

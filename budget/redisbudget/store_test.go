@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
-	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -42,11 +41,29 @@ func aliceKey() string {
 	return "weir:v1:" + base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:16])
 }
 
-func doubles(values ...float64) (b []byte) {
-	for _, v := range values {
-		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(v))
-	}
+// A state is field "s" of a key, as docs/redis.md lays it out.
+type state struct {
+	Debt, Since, Period, Banned, Lent, Sweep, Kept float64
+	Count, Busy                                    uint32
+}
+
+// A holder is any other field.
+type holder struct {
+	Seq, Lapses             float64
+	Held, Admitted, Granted uint32
+}
+
+func packed[T state | holder](v T) []byte {
+	b, _ := binary.Append(nil, binary.LittleEndian, v) // fails only for a type of no fixed size
 	return b
+}
+
+func unpacked[T state | holder](t *testing.T, b string) (v T) {
+	t.Helper()
+	if n, err := binary.Decode([]byte(b), binary.LittleEndian, &v); err != nil || n != len(b) {
+		t.Fatalf("%q is no %T: %v", b, v, err)
+	}
+	return v
 }
 
 // Instances of two releases share keys during a deploy, so a change that breaks
@@ -56,14 +73,20 @@ func TestTheStoredFormatIsVersion1(t *testing.T) {
 	a, _, server := setup{}.pair(t, hourly(5))
 	now := float64(server.Admin.Time(t.Context()).Val().UnixMicro())
 	const minute = 60e6
-	server.Do("HSET", aliceKey(), "s", doubles(3, now-20*minute, 60*minute, 0, 0, 0, 0, now+minute, 0))
+	server.Do("HSET", aliceKey(), "s", packed(state{Debt: 3, Since: now - 20*minute, Period: 60 * minute}))
 	a.admits(2, 2, alice)
 	if d := a.refuses(alice, admission.RateLimited); d.RetryAfter > 40*time.Minute || d.RetryAfter < 39*time.Minute {
 		t.Errorf("%+v, want the window's last 40 minutes", d)
 	}
 	fields := server.Admin.HGetAll(t.Context(), aliceKey()).Val()
-	if want := string(doubles(5, now-20*minute, 60*minute, 0)); len(fields) != 2 || !strings.HasPrefix(fields["s"], want) {
-		t.Errorf("stored %q", fields)
+	s := unpacked[state](t, fields["s"])
+	if delete(fields, "s"); s != (state{Debt: 5, Since: now - 20*minute, Period: 60 * minute, Sweep: s.Sweep, Kept: s.Kept}) || len(fields) != 1 {
+		t.Errorf("stored %+v and %q", s, fields)
+	}
+	for name, value := range fields {
+		if h := unpacked[holder](t, value); len(name) != 8 || h != (holder{Seq: 2, Lapses: s.Kept, Admitted: 1}) {
+			t.Errorf("holder %q is %+v", name, h)
+		}
 	}
 	if keys := server.Keys(); !slices.Equal(keys, []string{aliceKey()}) {
 		t.Errorf("keys %q", keys)
@@ -74,7 +97,7 @@ func TestAServerClockThatStepsBackForgivesNothing(t *testing.T) {
 	t.Parallel()
 	a, _, server := setup{}.pair(t, shared(admission.Limit{Rate: budget.PerSecond(5)}))
 	later := float64(time.Now().Add(time.Hour).UnixMicro())
-	server.Do("HSET", aliceKey(), "s", doubles(3, later, 1e6, 5, 0, 0, 0, later, 0))
+	server.Do("HSET", aliceKey(), "s", packed(state{Debt: 3, Since: later, Period: 1e6, Count: 5}))
 	a.admits(2, 5, alice)
 }
 
@@ -142,7 +165,7 @@ func TestTheReceiptsOfPastHoldersAreDropped(t *testing.T) {
 	t.Parallel()
 	a, _, server := setup{}.pair(t, shared(admission.Limit{Concurrency: 1}))
 	past := float64(time.Now().Add(-time.Minute).UnixMicro())
-	server.Do("HSET", aliceKey(), "s", doubles(0, past, 0, 0, 0, 0, 1, past, past), "departed", doubles(7, 1, past, 1, 0))
+	server.Do("HSET", aliceKey(), "s", packed(state{Busy: 1, Sweep: past}), "departed", packed(holder{Seq: 7, Lapses: past, Held: 1}))
 	a.enter(alice)
 	if server.Admin.HExists(t.Context(), aliceKey(), "departed").Val() {
 		t.Error("a lapsed holder is still stored")

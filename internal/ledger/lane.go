@@ -121,39 +121,60 @@ func (ln *lane) work() {
 		for i, a := range batch {
 			flights[i] = a.depart(&ops[i])
 		}
-		var replies []Reply
+		land := func(replies []Reply) {
+			for i := range flights {
+				flights[i].arrive(&ops[i], &replies[i])
+			}
+		}
 		if ln.down.Load() || ln.ledger.stopped.Load() {
-			replies = failAll(ops, errDown)
-		} else {
-			replies = ln.ledger.call(ops)
+			land(failAll(ops, errDown))
+			continue
+		}
+		replies, inTime := ln.ledger.call(ops, func(replies []Reply) {
 			ln.score(ops, replies)
+			land(replies)
+			ln.work() // in place of the worker that is stuck
+		})
+		if !inTime {
+			return
 		}
-		for i := range flights {
-			flights[i].arrive(&ops[i], &replies[i])
-		}
+		ln.score(ops, replies)
+		land(replies)
 	}
 }
 
 func failAll(ops []Op, err error) []Reply { return slices.Repeat([]Reply{{Err: err}}, len(ops)) }
 
-// call returns within the timeout, whether or not the backend does.
-func (l *Ledger) call(ops []Op) (replies []Reply) {
+// call runs ops. A client may ignore the deadline, so at the timeout another
+// goroutine calls late with failures, and what call returns after that is void.
+func (l *Ledger) call(ops []Op, late func([]Reply)) (replies []Reply, inTime bool) {
 	l.calls.Add(uint64(len(ops)))
 	ctx, cancel := context.WithTimeout(context.Background(), l.config.Timeout)
 	defer cancel()
-	done := make(chan []Reply, 1)
-	go func() { done <- l.backend.Run(ctx, ops) }()
-	select {
-	case replies = <-done:
-	case <-ctx.Done():
-		replies = failAll(ops, errTimeout)
+	stop := context.AfterFunc(ctx, func() {
+		l.failures.Add(uint64(len(ops)))
+		late(failAll(ops, errTimeout))
+	})
+	if replies = l.backend.Run(ctx, ops); !stop() {
+		return nil, false
 	}
 	for i := range replies {
 		if replies[i].Err != nil {
 			l.failures.Add(1)
 		}
 	}
-	return replies
+	return replies, true
+}
+
+// probe reports, within the timeout, whether the server applies op.
+func (l *Ledger) probe(op Op) bool {
+	worked := make(chan bool, 1)
+	go func() {
+		if replies, inTime := l.call([]Op{op}, func([]Reply) { worked <- false }); inTime {
+			worked <- replies[0].Err == nil
+		}
+	}()
+	return <-worked
 }
 
 // score counts a batch for or against the server.
@@ -185,7 +206,7 @@ func (ln *lane) outage(name string, cause error) {
 		if time.Sleep(probeEvery); l.closed.Load() {
 			return
 		}
-		if probe.Seq++; l.call([]Op{probe})[0].Err == nil {
+		if probe.Seq++; l.probe(probe) {
 			break
 		}
 	}

@@ -95,11 +95,11 @@ func (s *Server) Do(args ...any) *redis.Cmd {
 }
 
 // Info returns a number from the server's INFO.
-func (s *Server) Info(section, name string) int {
+func (s *Server) Info(section, name string) float64 {
 	s.tb.Helper()
 	_, rest, _ := strings.Cut(s.Do("INFO", section).String(), "\n"+name+":")
 	text, _, _ := strings.Cut(rest, "\r")
-	n, err := strconv.Atoi(text)
+	n, err := strconv.ParseFloat(text, 64)
 	if err != nil {
 		s.tb.Fatalf("INFO %s has no number %s", section, name)
 	}

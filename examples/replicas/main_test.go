@@ -1,0 +1,33 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/budget/redisbudget"
+	"github.com/weir/weir/internal/testredis"
+)
+
+func TestTheReplicasShareOneBudget(t *testing.T) {
+	var out strings.Builder
+	config := redisbudget.Config{Secret: "sixteen bytes or more", Timeout: 2 * time.Second}
+	if err := play(&out, testredis.Start(t).Addr, config); err != nil {
+		t.Fatal(err)
+	}
+	const want = `Two replicas allow 5 requests a minute between them:
+replica A: 200 OK, 4 left
+replica B: 200 OK, 3 left
+replica A: 200 OK, 2 left
+replica B: 200 OK, 1 left
+replica A: 200 OK, 0 left
+replica B: 429 Too Many Requests, 0 left
+replica A: 429 Too Many Requests, 0 left
+A deploy replaces both, and the budget stays spent:
+replica A: 429 Too Many Requests, 0 left
+replica B: 429 Too Many Requests, 0 left
+`
+	if out.String() != want {
+		t.Errorf("got:\n%swant:\n%s", &out, want)
+	}
+}
