@@ -65,16 +65,17 @@ const (
 	defaultIdle       = 10 * time.Minute
 )
 
+// The defaults let 170 browsers behind one address keep six connections each.
 var protocol = admission.Protocol{
 	Name: "tcp",
 	Defaults: []admission.Limit{
-		{Name: "address", By: admission.ByAddress, Rate: budget.PerSecond(20), Burst: 200, Concurrency: 64},
-		{Name: "network", By: admission.ByNetwork, Rate: budget.PerSecond(160), Burst: 1600, Concurrency: 512},
+		{Name: "address", By: admission.ByAddress, Rate: budget.PerSecond(100), Burst: 1200, Concurrency: 1024},
+		{Name: "network", By: admission.ByNetwork, Rate: budget.PerSecond(400), Burst: 4000, Concurrency: 2048},
 		{
 			Name: "site", By: admission.ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48,
-			Rate: budget.PerSecond(640), Burst: 6400, Concurrency: 2048,
+			Rate: budget.PerSecond(1600), Burst: 16000, Concurrency: 4096,
 		},
-		{Name: "server", By: admission.ByGlobal, Concurrency: 8192},
+		{Name: "server", By: admission.ByGlobal, Concurrency: 16384},
 	},
 }
 

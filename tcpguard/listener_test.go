@@ -17,7 +17,7 @@ import (
 
 func TestZeroConfigCapsAnAddressAndWaitsForNoBytes(t *testing.T) {
 	simulate(t, tcpguard.Config{}, func(s *server) {
-		for range 64 {
+		for range 1024 {
 			s.admit("192.0.2.1")
 		}
 		s.wantDropped(s.dial("192.0.2.1"))
