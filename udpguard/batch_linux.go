@@ -19,6 +19,7 @@ type batch struct {
 	attempt func(fd uintptr) bool // b.try, bound once
 
 	size      int // of each payload buffer
+	stride    int // from one to the next: whole cache lines
 	headers   []mmsghdr
 	slots     []slot
 	payloads  []byte
@@ -52,12 +53,12 @@ func newReceiver(c *Conn) receiver {
 func (b *batch) resize(size int) {
 	const room = 128 << 10
 	n := min(max(room/size, 8), 64)
-	b.size, b.received = size, 0
+	b.size, b.stride = size, (size+63)&^63
 	b.headers, b.slots, b.datagrams = make([]mmsghdr, n), make([]slot, n), make([]datagram, n)
-	b.payloads = make([]byte, n*size)
+	b.payloads = make([]byte, n*b.stride)
 	for i := range n {
 		h, s := &b.headers[i], &b.slots[i]
-		s.iov.Base = &b.payloads[i*size]
+		s.iov.Base = &b.payloads[i*b.stride]
 		s.iov.SetLen(size)
 		h.Name, h.Iov, h.Control = &s.name[0], &s.iov, &s.oob[0]
 		h.SetIovlen(1)
@@ -101,7 +102,7 @@ func (b *batch) receive() ([]datagram, error) {
 	datagrams := b.datagrams[:b.received]
 	for i := range datagrams {
 		d, h, s := &datagrams[i], &b.headers[i], &b.slots[i]
-		start := i * b.size
+		start := i * b.stride
 		end := start + int(h.n)
 		d.data, d.oob = b.payloads[start:end:end], s.oob[:h.Controllen]
 		d.flags, d.truncated = int(h.Flags), h.Flags&unix.MSG_TRUNC != 0

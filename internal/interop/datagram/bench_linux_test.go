@@ -1,0 +1,175 @@
+package datagram
+
+import (
+	"fmt"
+	"net"
+	"testing"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/interop/peer"
+	"github.com/weir/weir/udpguard"
+)
+
+// A round of datagrams fits the smallest receive buffer that Linux is shipped with.
+const round, payloadSize = 256, 64
+
+// A load is real sockets that take turns to send to one server. The last
+// datagram of each round comes from an address of its own.
+type load struct {
+	server  *net.UDPConn
+	senders []*net.UDPConn
+	last    *net.UDPConn
+	payload []byte
+}
+
+func newLoad(b *testing.B) *load {
+	l := &load{server: listen(b, "127.0.0.1:0"), last: listen(b, "127.0.0.2:0"), payload: make([]byte, payloadSize)}
+	check(b, l.server.SetReadBuffer(4<<20))
+	for i := range 64 {
+		l.senders = append(l.senders, listen(b, fmt.Sprintf("127.%d.0.1:0", 1+i)))
+	}
+	watchdog := time.AfterFunc(10*time.Minute, func() { l.server.Close() })
+	b.Cleanup(func() { watchdog.Stop() })
+	return l
+}
+
+func (l *load) fill() {
+	to := l.server.LocalAddr().(*net.UDPAddr).AddrPort()
+	for i := range round - 1 {
+		must(l.senders[i%len(l.senders)].WriteToUDPAddrPort(l.payload, to))
+	}
+	must(l.last.WriteToUDPAddrPort(l.payload, to))
+}
+
+// measure reports what drain takes for each datagram of a round that is already
+// in the socket. The sending is not timed, and allocates nothing.
+func (l *load) measure(b *testing.B, before, drain func()) {
+	b.ReportAllocs()
+	b.ResetTimer()
+	var spent time.Duration
+	var n int
+	for ; n < b.N; n += round {
+		before()
+		l.fill()
+		start := time.Now()
+		drain()
+		spent += time.Since(start)
+	}
+	b.ReportMetric(float64(spent)/float64(n), "ns/op")
+}
+
+func nothing() {}
+
+func (l *load) wrap(c udpguard.Config) (*udpguard.Guard, *udpguard.Conn) {
+	g := must(udpguard.New(c, quietly))
+	return g, must(g.Wrap(l.server))
+}
+
+// bareLoop reads a round with recvmmsg, 64 at a time, and looks at nothing.
+func bareLoop(pc *net.UDPConn) (drain func()) {
+	var headers [64]struct {
+		unix.Msghdr
+		_ uint32
+	}
+	for i := range headers {
+		iov, h := &unix.Iovec{Base: &make([]byte, 1500)[0]}, &headers[i]
+		iov.SetLen(1500)
+		h.Name, h.Namelen, h.Iov = &make([]byte, unix.SizeofSockaddrInet6)[0], unix.SizeofSockaddrInet6, iov
+		h.SetIovlen(1)
+	}
+	raw, got := must(pc.SyscallConn()), 0
+	receive := func(fd uintptr) bool {
+		n, _, errno := unix.Syscall6(unix.SYS_RECVMMSG, fd, uintptr(unsafe.Pointer(&headers)), uintptr(len(headers)), 0, 0, 0)
+		if errno == 0 {
+			got += int(n)
+		}
+		return errno == 0
+	}
+	return func() {
+		for got = 0; got < round; {
+			if err := raw.Read(receive); err != nil {
+				panic(err)
+			}
+		}
+	}
+}
+
+// BenchmarkRefuseDatagram reads from 64 addresses that have spent their budget.
+// One datagram in a round is admitted, to end the read.
+func BenchmarkRefuseDatagram(b *testing.B) {
+	buf := make([]byte, 1500)
+	b.Run("weir", func(b *testing.B) {
+		l := newLoad(b)
+		g, conn := l.wrap(udpguard.Config{Policy: admission.Policy{
+			Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Rate: budget.PerHour(1)}},
+		}})
+		l.fill()
+		for range len(l.senders) + 1 {
+			conn.ReadFrom(buf)
+		}
+		last := l.last.LocalAddr().(*net.UDPAddr).AddrPort()
+		l.measure(b, func() { g.Gate().Reset("address", last.Addr()) }, func() {
+			if _, from, err := conn.ReadFromUDPAddrPort(buf); from != last {
+				b.Fatalf("read from %v, %v", from, err)
+			}
+		})
+	})
+	b.Run("recvmmsg", func(b *testing.B) {
+		l := newLoad(b)
+		l.measure(b, nothing, bareLoop(l.server))
+	})
+	b.Run("ReadFrom+xrate+lru", func(b *testing.B) {
+		l, limiter := newLoad(b), peer.NewLRU(rate.Every(time.Hour), 1, 16384)
+		l.measure(b, nothing, func() {
+			for range round {
+				_, from, err := l.server.ReadFrom(buf)
+				if err != nil {
+					b.Fatal(err)
+				}
+				limiter.Allow(string(from.(*net.UDPAddr).IP))
+			}
+		})
+	})
+}
+
+// BenchmarkAdmitDatagram reads from 65 verified peers, under the default limits
+// with their rates raised out of reach.
+func BenchmarkAdmitDatagram(b *testing.B) {
+	buf := make([]byte, 1500)
+	b.Run("weir", func(b *testing.B) {
+		c := must(udpguard.Config{Sessions: &udpguard.Sessions{}}.Resolve())
+		for i := range c.Limits {
+			c.Limits[i].Rate.Count, c.Limits[i].Burst = 100*c.Limits[i].Rate.Count, 100*c.Limits[i].Burst
+		}
+		l := newLoad(b)
+		g, conn := l.wrap(c)
+		l.fill()
+		for range round {
+			_, from, _ := conn.ReadFromUDPAddrPort(buf)
+			check(b, g.Verify(from))
+		}
+		l.measure(b, nothing, func() {
+			for range round {
+				if _, _, err := conn.ReadFromUDPAddrPort(buf); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	})
+	b.Run("ReadFrom", func(b *testing.B) {
+		l := newLoad(b)
+		l.measure(b, nothing, func() {
+			for range round {
+				if _, _, err := l.server.ReadFrom(buf); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	})
+}
