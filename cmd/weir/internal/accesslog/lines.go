@@ -1,0 +1,82 @@
+package accesslog
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"errors"
+	"io"
+	"unicode/utf8"
+)
+
+// maxLine is the length of the longest readable line. Servers bound a request's
+// headers well below it.
+const maxLine = 128 << 10
+
+// openText returns the text in r, which may be compressed or in UTF-16.
+func openText(r io.Reader) (*bufio.Reader, error) {
+	b := bufio.NewReader(r)
+	if magic, _ := b.Peek(2); string(magic) == "\x1f\x8b" {
+		z, err := gzip.NewReader(b)
+		if err != nil {
+			return nil, err
+		}
+		b = bufio.NewReader(z)
+	}
+	magic, _ := b.Peek(4)
+	for _, other := range []string{"BZh", "\xfd7zX", "\x28\xb5\x2f\xfd", "PK\x03\x04"} {
+		if bytes.HasPrefix(magic, []byte(other)) {
+			return nil, errors.New("compressed, but not with gzip; unpack it, or pipe it to standard input")
+		}
+	}
+	if bytes.HasPrefix(magic, []byte{0xff, 0xfe}) {
+		b = bufio.NewReader(&utf16Reader{r: b, order: binary.LittleEndian})
+	} else if bytes.HasPrefix(magic, []byte{0xfe, 0xff}) {
+		b = bufio.NewReader(&utf16Reader{r: b, order: binary.BigEndian})
+	}
+	return b, nil
+}
+
+// readLine returns the next line, or the start of one that is too long. The
+// result is valid until buf is used again.
+func readLine(r *bufio.Reader, buf []byte) (line []byte, whole bool, err error) {
+	line, whole = buf[:0], true
+	for {
+		piece, err := r.ReadSlice('\n')
+		if len(line) == 0 {
+			// A log that was truncated under its writer starts with a hole.
+			piece = bytes.TrimLeft(piece, "\x00")
+		}
+		if whole = whole && len(line)+len(piece) <= maxLine; whole {
+			line = append(line, piece...)
+		}
+		switch {
+		case errors.Is(err, bufio.ErrBufferFull):
+		case errors.Is(err, io.EOF) && len(line) > 0:
+			return line, whole, nil
+		default:
+			return line, whole, err
+		}
+	}
+}
+
+// A utf16Reader converts what PowerShell's ">" writes. Characters that take two
+// units become U+FFFD; no route or address has any.
+type utf16Reader struct {
+	r       io.Reader
+	order   binary.ByteOrder
+	pending []byte
+}
+
+func (u *utf16Reader) Read(p []byte) (n int, err error) {
+	var unit [2]byte
+	for len(u.pending) < len(p) && err == nil {
+		if _, err = io.ReadFull(u.r, unit[:]); err == nil {
+			u.pending = utf8.AppendRune(u.pending, rune(u.order.Uint16(unit[:])))
+		}
+	}
+	n = copy(p, u.pending)
+	u.pending = u.pending[n:]
+	return n, err
+}

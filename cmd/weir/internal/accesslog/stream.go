@@ -1,0 +1,159 @@
+package accesslog
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/weir/weir/cmd/weir/internal/timeline"
+)
+
+const (
+	// Entries wait to be put in order until there are this many, or their
+	// lines come to this size.
+	windowEntries = 1 << 16
+	windowBytes   = 64 << 20
+
+	// maxLate is how far an entry that the window could not put in order may be
+	// moved. Moving a whole stretch of a log to one instant would invent a flood.
+	maxLate = time.Minute
+)
+
+// A Log is one input.
+type Log struct {
+	Name string
+	io.Reader
+}
+
+// Counts says what became of the lines that are not blank.
+type Counts struct {
+	Lines       int64 `json:"lines"`
+	Unreadable  int64 `json:"unreadable"`
+	NotRequests int64 `json:"not_requests"` // such as a TLS handshake on a plain port
+	Moved       int64 `json:"moved"`        // out of order, and given a later time
+	TooLate     int64 `json:"too_late"`     // far out of order, and left out
+
+	FirstUnreadable *BadLine `json:"first_unreadable,omitempty"`
+}
+
+// A BadLine is a line that could not be read.
+type BadLine struct {
+	Log     string `json:"log"`
+	Line    int64  `json:"line"`
+	Problem string `json:"problem"`
+	Text    string `json:"text"` // its start, quoted, in printable ASCII
+}
+
+// A Stream merges logs into one sequence whose times never go back.
+type Stream struct {
+	Counts
+
+	header  string
+	sources timeline.Queue[*source]
+	window  timeline.Queue[*waiting]
+	waiting int // bytes
+	now     time.Time
+	buf     []byte
+}
+
+type source struct {
+	name string
+	text *bufio.Reader
+	line int64
+	head *waiting
+}
+
+type waiting struct {
+	Entry
+	size int
+}
+
+// Open starts reading logs, which may be given in any order. header is the
+// canonical name of the client header to look for, or empty for none.
+func Open(header string, logs ...Log) (*Stream, error) {
+	s := &Stream{header: header}
+	for _, log := range logs {
+		text, err := openText(log)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", log.Name, err)
+		}
+		if err := s.advance(&source{name: log.Name, text: text}); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// Next returns the next entry, or io.EOF.
+func (s *Stream) Next() (Entry, error) {
+	for {
+		for s.sources.Len() > 0 && s.window.Len() < windowEntries && s.waiting < windowBytes {
+			src := s.sources.Pop()
+			s.window.Push(src.head.Start, src.head)
+			s.waiting += src.head.size
+			if err := s.advance(src); err != nil {
+				return Entry{}, err
+			}
+		}
+		if s.window.Len() == 0 {
+			return Entry{}, io.EOF
+		}
+		e := s.window.Pop()
+		s.waiting -= e.size
+		// A long request is logged long after its start, and is not out of place.
+		if late := s.now.Sub(e.Start); late > maxLate+e.Duration {
+			s.TooLate++
+			continue
+		} else if late > 0 {
+			s.Moved++
+			e.Start, e.Duration = s.now, max(e.Duration-late, 0)
+		}
+		s.now = e.Start
+		return e.Entry, nil
+	}
+}
+
+// advance reads src's next entry and queues src by it, unless src has ended.
+func (s *Stream) advance(src *source) error {
+	for {
+		raw, whole, err := readLine(src.text, s.buf)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%s: damaged or cut short after line %d: %w", src.name, src.line, err)
+		}
+		s.buf = raw
+		src.line++
+		line := string(bytes.TrimSpace(bytes.TrimPrefix(raw, []byte("\ufeff"))))
+		if line == "" && whole {
+			continue
+		}
+		s.Lines++
+		e, err := Entry{}, errTooLong
+		if whole {
+			e, err = parse(line, s.header)
+		}
+		switch {
+		case errors.Is(err, errNoRequest):
+			s.NotRequests++
+		case err != nil:
+			if s.Unreadable++; s.FirstUnreadable == nil {
+				s.FirstUnreadable = &BadLine{src.name, src.line, err.Error(), fmt.Sprintf("%+.200q", line)}
+			}
+		default:
+			// One line stamped far in the future must not hold up its whole log.
+			turn := e.Start
+			if src.head != nil && src.head.Start.Before(turn) {
+				turn = src.head.Start
+			}
+			src.head = &waiting{e, len(line)}
+			s.sources.Push(turn, src)
+			return nil
+		}
+	}
+}
+
+var errTooLong = fmt.Errorf("the line is over the limit of %d KiB", maxLine>>10)

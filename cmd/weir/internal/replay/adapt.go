@@ -1,0 +1,89 @@
+package replay
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/httpguard"
+)
+
+// adapt returns a resolved Config that runs without the program's code and
+// enforces all that it shadows, with a note on each difference.
+func adapt(setup Setup) (c httpguard.Config, notes []string, err error) {
+	if c, err = setup.Config.Resolve(); err != nil {
+		return c, nil, err
+	}
+	var shadowed, shared, byIdentity, unmatched, byHost []string
+	if c.Mode == admission.Shadow {
+		shadowed = []string{"the policy"}
+	}
+	adaptLimits := func(limits []admission.Limit) []admission.Limit {
+		limits = slices.Clone(limits)
+		for i, l := range limits {
+			if l.Mode == admission.Shadow && c.Mode != admission.Shadow {
+				shadowed = append(shadowed, l.Name)
+			}
+			if l.By.Identity() != "" {
+				byIdentity = append(byIdentity, l.Name)
+			} else if l.Scope == admission.Shared {
+				shared = append(shared, l.Name)
+			}
+			limits[i].Mode, limits[i].Scope, limits[i].Outage = admission.Enforce, admission.Local, ""
+		}
+		return limits
+	}
+	c.Limits = adaptLimits(c.Limits)
+	for i, r := range c.Routes {
+		c.Routes[i].Limits = adaptLimits(r.Limits)
+		if len(r.Match) == 0 && !r.Preflight {
+			unmatched = append(unmatched, r.Name)
+		}
+		if slices.ContainsFunc(r.Match, namesHost) {
+			byHost = append(byHost, r.Name)
+		}
+	}
+	c.Mode = admission.Enforce
+
+	note := func(format string, names []string) {
+		if len(names) > 0 {
+			notes = append(notes, fmt.Sprintf(format, strings.Join(names, ", ")))
+		}
+	}
+	note("Enforced here, though in shadow mode: %s.", shadowed)
+	note("Left out, since only the program knows identities: %s.", byIdentity)
+	note("Shared limits ran without their store, as one budget over all the logs: %s.", shared)
+	note("Left out, since the program binds these routes and they have no match: %s.", unmatched)
+	note("Patterns that name a host match only the lines that log one: %s.", byHost)
+	if rules := c.Countries; setup.Geo == nil {
+		if len(rules.Allow)+len(rules.Deny) > 0 || rules.Private == admission.Deny || rules.Unknown == admission.Deny {
+			notes = append(notes, "Left out: the country rules. Give a database with --geo FILE.")
+		}
+		c.Countries = admission.Countries{}
+	}
+	return c, notes, nil
+}
+
+func namesHost(pattern string) bool {
+	before, _, _ := strings.Cut(pattern, "/")
+	return before != "" && strings.TrimRight(before, " \t") == before
+}
+
+// caveats says what the logs themselves could not show.
+func (p *player) caveats() (notes []string) {
+	r, seen := &p.report, p.seen
+	note := func(applies bool, format string, args ...any) {
+		if applies {
+			notes = append(notes, fmt.Sprintf(format, args...))
+		}
+	}
+	note(r.TooLate > 0, "Left out: %d lines that came far out of order. Give each log as an argument of its own, rather than joined.", r.TooLate)
+	note(r.Moved > 0, "%d lines were too far from their place to be put in order, and were replayed late.", r.Moved)
+	note(seen.coarse > r.Requests/2, "The log's times are whole seconds, so the requests of one second arrive at once, and a burst below the rate refuses too many.")
+	note(seen.untimed > r.Requests/2, "Left out: concurrency caps, which need durations and times finer than a second (nginx: $request_time and $msec, in JSON).")
+	note(seen.cutShort > 0, "%d requests were ended early, to keep at most %d in flight.", seen.cutShort, maxInFlight)
+	note(seen.private > r.Requests/2, "Most requests come from private or local addresses. If those are proxies, list them in trusted_proxies and log %s.", p.header)
+	note(p.census.sampled(), "There are too many clients to keep, so figures marked ~ come from a sample of them, and the highest peaks may be a little low.")
+	return notes
+}

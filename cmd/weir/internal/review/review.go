@@ -1,0 +1,196 @@
+// Package review explains a policy file: the limits that each route meets, the
+// memory that they can take, and what is valid but probably not meant.
+package review
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/config"
+	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/policyfile"
+	"github.com/weir/weir/internal/wholefile"
+	"github.com/weir/weir/tcpguard"
+	"github.com/weir/weir/udpguard"
+)
+
+// A Review is what there is to say about a valid file.
+type Review struct {
+	Warnings []config.Fault
+
+	path     string
+	doc      *policyfile.Document
+	sections []*section
+	absent   []string
+}
+
+// A section is a guard's resolved Config, in terms that all guards share.
+type section struct {
+	name      string
+	policy    admission.Policy // with its routes
+	routeWord string           // "route" or "operation"
+	fallback  string           // what to call traffic outside any route; empty if there is none
+
+	settings []policyfile.Setting   // all but the limits and the routes
+	details  [][]policyfile.Setting // likewise, for each route
+	needs    []string               // what the program must supply
+}
+
+// File reviews the policy at path, or returns its faults.
+func File(path string, overrides config.Overrides) (*Review, error) {
+	data, err := wholefile.Read(path, policyfile.MaxMiB)
+	if err != nil {
+		return nil, err
+	}
+	f, err := overrides.Parse(path, data)
+	if err != nil {
+		return nil, err
+	}
+	web, httpErr := f.HTTP.Resolve()
+	udp, udpErr := f.UDP.Resolve()
+	tcp, tcpErr := f.TCP.Resolve()
+	if err := errors.Join(httpErr, udpErr, tcpErr); err != nil {
+		return nil, err
+	}
+	r := &Review{path: path}
+	r.doc, _ = policyfile.Parse(path, data) // for the lines; it has parsed once already
+	r.doc.Decode(new(config.File))
+
+	all := []*section{httpSection(web), udpSection(udp), tcpSection(tcp)}
+	onlyVersion := !slices.ContainsFunc(all, func(s *section) bool { return r.written(s.name) })
+	for _, s := range all {
+		if !r.written(s.name) && !onlyVersion {
+			r.absent = append(r.absent, s.name)
+			continue
+		}
+		r.sections = append(r.sections, s)
+		s.findNeeds()
+		r.warnOfPolicy(s)
+	}
+	r.warnOfHTTP(web)
+	r.warnOfUDP(udp)
+	r.warnOfWideTrust("tcp", tcp.TrustedProxies)
+	slices.SortStableFunc(r.Warnings, func(a, b config.Fault) int { return a.Line - b.Line })
+	return r, nil
+}
+
+func (r *Review) written(setting string) bool {
+	_, ok := r.doc.Written(setting)
+	return ok
+}
+
+func httpSection(c httpguard.Config) *section {
+	s := &section{name: "http", policy: c.Policy, routeWord: "route", fallback: "all requests", settings: plain(c)}
+	for _, rt := range c.Routes {
+		s.fallback = "any other request"
+		s.add(admission.Route{Name: rt.Name, Class: rt.Class, Limits: rt.Limits, Use: rt.Use, Allow: rt.Allow}, rt)
+		if len(rt.Match) == 0 && !rt.Preflight {
+			s.needs = append(s.needs, fmt.Sprintf("Guard.Route(%q), since that route has no match", rt.Name))
+		}
+	}
+	return s
+}
+
+func udpSection(c udpguard.Config) *section {
+	s := &section{name: "udp", policy: c.Policy, routeWord: "operation", fallback: "all datagrams", settings: plain(c)}
+	for _, op := range c.Operations {
+		s.fallback = ""
+		s.add(admission.Route{Name: op.Name, Class: op.Class, Limits: op.Limits, Use: op.Use, Allow: op.Allow}, op)
+	}
+	if len(c.Operations) > 1 && len(c.Operations[0].Match) == 0 {
+		s.needs = append(s.needs, "udpguard.WithOperation, since the operations have no match")
+	}
+	if slices.ContainsFunc(s.limits(), func(l placed) bool { return l.Concurrency > 0 || l.Charge == admission.ChargeFailure }) {
+		s.needs = append(s.needs, "Serve rather than Wrap, for concurrency caps and failure budgets")
+	}
+	return s
+}
+
+func tcpSection(c tcpguard.Config) *section {
+	return &section{name: "tcp", policy: c.Policy, fallback: "all connections", settings: plain(c)}
+}
+
+// add adds a route, with those settings of the guard's own struct for it that
+// say something new.
+func (s *section) add(rt admission.Route, own any) {
+	s.policy.Routes = append(s.policy.Routes, rt)
+	s.details = append(s.details, slices.DeleteFunc(plain(own), func(d policyfile.Setting) bool {
+		return slices.Contains(s.settings, d) || slices.Contains([]string{"class: normal", "cost: 1", "from: anybody"}, d.Path+": "+d.Text)
+	}))
+}
+
+// plain returns the settings of a struct that the tables of limits do not show.
+func plain(v any) []policyfile.Setting {
+	return slices.DeleteFunc(policyfile.Flatten(v), func(s policyfile.Setting) bool {
+		key, _, _ := strings.Cut(s.Path, "[")
+		return slices.Contains([]string{"name", "limits", "use", "routes", "operations"}, key)
+	})
+}
+
+// A placed limit knows its setting, such as "http.routes[1].limits[0]".
+type placed struct {
+	admission.Limit
+	at string
+}
+
+func place(at string, limits []admission.Limit) []placed {
+	all := make([]placed, len(limits))
+	for i, l := range limits {
+		all[i] = placed{l, fmt.Sprintf("%s.limits[%d]", at, i)}
+	}
+	return all
+}
+
+func (s *section) routeAt(i int) string { return fmt.Sprintf("%s.%ss[%d]", s.name, s.routeWord, i) }
+
+func (s *section) shared() []placed { return place(s.name, s.policy.Limits) }
+
+// limits returns every limit that the section defines.
+func (s *section) limits() []placed {
+	all := s.shared()
+	for i, rt := range s.policy.Routes {
+		all = append(all, place(s.routeAt(i), rt.Limits)...)
+	}
+	return all
+}
+
+// effective returns the limits that a route's requests meet.
+func (s *section) effective(route int) (limits []placed) {
+	rt := s.policy.Routes[route]
+	if rt.Class != admission.Isolated {
+		limits = s.shared()
+	}
+	limits = append(limits, place(s.routeAt(route), rt.Limits)...)
+	if len(rt.Use) == 0 {
+		return limits
+	}
+	for _, l := range s.limits() {
+		if slices.Contains(rt.Use, l.Name) && !slices.ContainsFunc(limits, func(m placed) bool { return m.Name == l.Name }) {
+			limits = append(limits, l)
+		}
+	}
+	return limits
+}
+
+// findNeeds lists what no file can supply, and so no check can confirm.
+func (s *section) findNeeds() {
+	need := func(what string) {
+		if !slices.Contains(s.needs, what) {
+			s.needs = append(s.needs, what)
+		}
+	}
+	if c := s.policy.Countries; len(c.Allow)+len(c.Deny) > 0 || c.Private == admission.Deny || c.Unknown == admission.Deny {
+		need("admission.WithGeo, for the country rules")
+	}
+	for _, l := range s.limits() {
+		if l.Scope == admission.Shared {
+			need("admission.WithStore, for the limits with scope: shared")
+		}
+		if name := l.By.Identity(); name != "" {
+			need(fmt.Sprintf("an identity named %q, or its limits do nothing", name))
+		}
+	}
+}

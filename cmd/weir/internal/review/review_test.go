@@ -1,0 +1,102 @@
+package review
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/config"
+)
+
+func review(t *testing.T, text string) (*Review, string) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "p.yaml")
+	if err := os.WriteFile(path, []byte("version: 1\n"+text), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	r, err := File(path, config.Overrides{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	if err := r.Print(&out); err != nil {
+		t.Fatal(err)
+	}
+	return r, regexp.MustCompile(` +`).ReplaceAllString(out.String(), " ")
+}
+
+func TestTheDefaultsAndThePresetsDrawNoWarning(t *testing.T) {
+	for _, text := range []string{
+		"", "udp: {sessions: {}}", "http: {trusted_proxies: [10.0.0.0/8, 127.0.0.0/8, 'fc00::/7', 100.64.0.0/10]}",
+		"http: {routes: [{preset: webhook, match: [/a]}, {preset: link, match: [/b]}, {preset: health, match: [/c]}, {preset: authentication, match: [/d]}, {preset: preflight}]}",
+		"http: {routes: [{name: a, match: [/a], class: critical, limits: [{name: l, by: address, window: 600/m}]}]}",
+	} {
+		if r, _ := review(t, text); len(r.Warnings) > 0 {
+			t.Errorf("%s: %v", text, r.Warnings)
+		}
+	}
+}
+
+func TestEachLikelyMistakeDrawsOneWarning(t *testing.T) {
+	const net = "{name: n, by: network, rate: 100/s}"
+	route := func(settings string) string { return "http: {routes: [{name: r, match: [/r], " + settings + "}]}" }
+	for _, c := range [][2]string{
+		{"tcp: {mode: shadow}", "tcp.mode: shadow"},
+		{"http: {allow: []}", "http.allow: an empty allow list"},
+		{"http: {no_defaults: true}", "nothing limits all requests"},
+		{"udp: {limits: [{name: g, by: global, rate: 9/s}]}", "none is by address or network"},
+		{"udp: {limits: [{name: a, by: address, rate: 9/s}]}", "none is by network or global"},
+		{"http: {limits: [" + net + ", {name: a, by: address, rate: 200/s}]}", `http.limits[1]: "a" can never be the one to refuse, since "n"`},
+		{"http: {keys: {max: 1000}}", "only 333 keys"},
+		{"http: {keys: {max: 100000000}}", "lets a flood take"},
+		{"http: {client_header: X-Real-IP}", "the header is never read"},
+		{"tcp: {trusted_proxies: [10.0.0.1, 0.0.0.0/1]}", "tcp.trusted_proxies[1]"},
+		{"http: {max_body: none}", "a body of any size"},
+		{"http: {body_timeout: none}", "a slow sender"},
+		{"udp: {keys: {when_full: refuse}}", "forged sources"},
+		{"http: {routes: [{name: r, class: critical}]}", "has no match"},
+		{"http: {limits: [" + net + "], routes: [{name: r, match: [/r], class: critical}]}", "none of the route's limits has a reserve"},
+		{route("class: isolated"), "meets no limit"},
+		{route("class: isolated, limits: [{name: k, by: identity.key, rate: 1/s}]"), "invented identities"},
+		{route("cost: 0"), "http.routes[0].cost: 0 means the default"},
+		{route("limits: [{name: l, by: address, rate: 1/s, burst: 0}]"), "burst: 0 means the default"},
+		{route("limits: [{name: l, by: address, rate: 1/s, mode: shadow}]"), `"l" refuses nobody`},
+		{route("limits: [{name: l, by: network, rate: 1/s, ban: 1m}]"), "whole network banned"},
+		{route("limits: [{name: l, by: address, window: 1000000/m}]"), "can never be the one"},
+		{route("limits: [{name: l, by: address, concurrency: 10000}]"), "can never be the one"},
+	} {
+		r, _ := review(t, c[0])
+		if len(r.Warnings) != 1 || r.Warnings[0].Line != 2 || !strings.Contains(r.Warnings[0].Error(), c[1]) {
+			t.Errorf("%s:\ngot  %v\nwant %s", c[0], r.Warnings, c[1])
+		}
+	}
+}
+
+func TestEachRouteShowsTheLimitsThatItMeets(t *testing.T) {
+	r, got := review(t, `http:
+  keys: {max: 1000000}
+  countries: {deny: [AQ]}
+  limits: [{name: all, by: network, ipv4_prefix: none, rate: 9/s, scope: shared}]
+  routes:
+    - {name: api, match: [/api/], limits: [{name: key, by: identity.key, window: 1/m, plans: {pro: {window: 2/m}}}]}
+    - {name: hook, match: [/hook], class: isolated, max_body: 2KiB, use: [key]}`)
+	const shared, key = " all network none /56 rate: 9/s, burst: 9, scope: shared, outage: local\n", " key identity.key window: 1/m\n plan pro window: 2/m\n"
+	most := r.sections[0].policy.MaxBytes()
+	if most < 16_000_000 || most > 50_000_000 {
+		t.Errorf("a million keys take %d bytes", most)
+	}
+	for _, want := range []string{
+		"route api (match: /api/)\n" + shared + key + "\n",
+		"route hook (match: /hook; class: isolated; max_body: 2KiB)\n" + key + "\n",
+		"any other request\n" + shared + "\n",
+		"admission.WithGeo", "admission.WithStore", `an identity named "key"`, "left to the defaults: udp, tcp",
+		fmt.Sprintf("Worst-case memory of the key tables: %.1f MiB", float64(most)/(1<<20)),
+	} {
+		if !strings.Contains(got, want) {
+			t.Errorf("%q is not in:\n%s", want, got)
+		}
+	}
+}

@@ -1,0 +1,171 @@
+package review
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
+	"github.com/weir/weir/config"
+	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/addrlist"
+	"github.com/weir/weir/udpguard"
+)
+
+func (r *Review) warnf(setting, format string, args ...any) {
+	w := config.Fault{File: r.path, Line: r.doc.Line(setting), Setting: setting, Problem: fmt.Sprintf(format, args...)}
+	if !slices.Contains(r.Warnings, w) {
+		r.Warnings = append(r.Warnings, w)
+	}
+}
+
+func bySource(l placed) bool { return l.By == admission.ByAddress || l.By == admission.ByNetwork }
+
+func (r *Review) warnOfPolicy(s *section) {
+	p, shared := s.policy, s.shared()
+	if p.Mode == admission.Shadow {
+		r.warnf(s.name+".mode", "shadow: its limits and deny rules refuse nobody; set enforce when the counts look right")
+	}
+	r.warnOfEmptyAllow(s.name, p.Allow, len(p.AllowFiles) == 0)
+	switch {
+	case s.fallback == "":
+	case len(shared) == 0:
+		r.warnf(s.name+".no_defaults", "there is no shared limit, so nothing limits %s; add one, or remove no_defaults", s.fallback)
+	case !slices.ContainsFunc(shared, bySource):
+		r.warnf(s.name+".limits", "these replace the defaults and none is by address or network, so one client can use up everything; add one")
+	case !slices.ContainsFunc(shared, func(l placed) bool { return l.By == admission.ByNetwork || l.By == admission.ByGlobal }):
+		r.warnf(s.name+".limits", "these replace the defaults and none is by network or global, so a client with many addresses is not limited; add one")
+	}
+
+	keyed := 0
+	for _, l := range s.limits() {
+		if l.By != admission.ByGlobal {
+			keyed++
+		}
+		r.warnOfLimit(s, l)
+	}
+	if keyed > 0 && p.Keys.Max/keyed < 1024 {
+		r.warnf(s.name+".keys.max", "%d leaves each keyed limit only %d keys, after which newcomers find no room; raise it", p.Keys.Max, p.Keys.Max/keyed)
+	}
+	if most := p.MaxBytes(); most > 1<<30 {
+		r.warnf(s.name+".keys.max", "%d lets a flood take %s; lower it unless the process can have that much", p.Keys.Max, size(most))
+	}
+	r.warnOfPairs(shared, shared)
+	for i := range p.Routes {
+		r.warnOfRoute(s, i)
+	}
+}
+
+func (r *Review) warnOfEmptyAllow(at string, allow []string, alone bool) {
+	if r.written(at+".allow") && len(allow) == 0 && alone {
+		r.warnf(at+".allow", "an empty allow list lets everybody in; list the addresses, or remove it")
+	}
+}
+
+func (r *Review) warnOfZero(setting, meaning string) {
+	if text, _ := r.doc.Written(setting); text == "0" {
+		r.warnf(setting, "0 means the default, which is %s; remove it", meaning)
+	}
+}
+
+func (r *Review) warnOfLimit(s *section, l placed) {
+	if l.Mode == admission.Shadow && s.policy.Mode != admission.Shadow && r.written(l.at) {
+		r.warnf(l.at+".mode", "shadow: %q refuses nobody; remove the mode when its counts look right", l.Name)
+	}
+	if l.Ban > 0 && l.By == admission.ByNetwork {
+		r.warnf(l.at+".ban", "one client can get its whole network banned; ban by address instead")
+	}
+	r.warnOfZero(l.at+".burst", "the rate's count")
+	r.warnOfZero(l.at+".concurrency", "no cap")
+}
+
+func (r *Review) warnOfRoute(s *section, i int) {
+	rt, at, limits := s.policy.Routes[i], s.routeAt(i), s.effective(i)
+	r.warnOfZero(at+".cost", "1")
+	r.warnOfEmptyAllow(at, rt.Allow, true)
+	switch {
+	case len(limits) == 0:
+		r.warnf(at, "%q meets no limit at all; give it one of its own", rt.Name)
+	case !slices.ContainsFunc(limits, bySource) && slices.ContainsFunc(limits, func(l placed) bool { return l.By.Identity() != "" }):
+		r.warnf(at, "%q has a limit by identity and none by address, so invented identities get fresh budgets; add a failure budget by address", rt.Name)
+	case rt.Class == admission.Critical && !slices.ContainsFunc(limits, func(l placed) bool { return l.Reserve != budget.Reserve{} }):
+		r.warnf(at+".class", "critical, but none of the route's limits has a reserve; add one, such as reserve: 10%%")
+	}
+	r.warnOfPairs(place(at, rt.Limits), limits)
+}
+
+// warnOfPairs warns of each of own that the others, which all of its requests
+// meet too, make pointless.
+func (r *Review) warnOfPairs(own, others []placed) {
+	for _, l := range own {
+		for _, m := range others {
+			if l.Name != m.Name && r.written(l.at) && hides(m.Limit, l.Limit) {
+				r.warnf(l.at, "%q can never be the one to refuse, since %q counts the same requests and allows fewer; swap their numbers, or remove it", l.Name, m.Name)
+				break
+			}
+		}
+	}
+}
+
+// hides reports whether m refuses before l does, however a client behaves.
+func hides(m, l admission.Limit) bool {
+	covers := func(wide, narrow int) bool { return narrow == budget.None || wide != budget.None && wide <= narrow }
+	wider := m.By == admission.ByGlobal || l.By != admission.ByGlobal && covers(m.IPv4Prefix, l.IPv4Prefix) && covers(m.IPv6Prefix, l.IPv6Prefix)
+	switch {
+	case !wider, m.By.Identity() != "", l.By.Identity() != "", l.Reserve != budget.Reserve{}, l.Scope == admission.Shared:
+		return false
+	case m.Mode != l.Mode, m.Charge != l.Charge, m.For != l.For:
+		return false
+	case l.Concurrency > 0 && (m.Concurrency == 0 || m.Concurrency > l.Concurrency):
+		return false
+	}
+	perSecond := func(r budget.Rate) float64 { return float64(r.Count) / r.Per.Seconds() }
+	switch {
+	case l.Rate.Count > 0:
+		return m.Rate.Count > 0 && perSecond(m.Rate) <= perSecond(l.Rate) && m.Burst < l.Burst
+	case l.Window.Count > 0 && m.Rate.Count > 0:
+		return float64(m.Burst)+perSecond(m.Rate)*l.Window.Per.Seconds() < float64(l.Window.Count)
+	case l.Window.Count > 0 && m.Window.Count > 0:
+		overlapped := int64((l.Window.Per+m.Window.Per-1)/m.Window.Per) + 1
+		return float64(overlapped)*float64(m.Window.Count) < float64(l.Window.Count)
+	}
+	return l.Window.Count == 0 && m.Concurrency < l.Concurrency
+}
+
+func (r *Review) warnOfHTTP(c httpguard.Config) {
+	if len(c.TrustedProxies) == 0 && !c.TrustUnixSocket && r.written("http.client_header") {
+		r.warnf("http.client_header", "no proxy is trusted, so the header is never read; set trusted_proxies or WEIR_TRUSTED_PROXIES")
+	}
+	r.warnOfWideTrust("http", c.TrustedProxies)
+	if c.MaxBody == budget.None {
+		r.warnf("http.max_body", "none: every route takes a body of any size; lift the cap only on the routes that need it")
+	}
+	if c.BodyTimeout == budget.None {
+		r.warnf("http.body_timeout", "none: a slow sender can hold a slot on any route; lift the timeout only on the routes that need it")
+	}
+	for i, rt := range c.Routes {
+		if len(rt.Match) == 0 && !rt.Preflight && rt.Class != admission.Normal {
+			r.warnf(fmt.Sprintf("http.routes[%d]", i), "%q is %s but has no match, so Wrap judges its requests as ordinary ones; add its patterns", rt.Name, rt.Class)
+		}
+	}
+}
+
+func (r *Review) warnOfUDP(c udpguard.Config) {
+	if c.Keys.WhenFull == budget.Refuse {
+		r.warnf("udp.keys.when_full", "refuse: forged sources can fill the table and shut out every newcomer; use overflow")
+	}
+}
+
+func (r *Review) warnOfWideTrust(section string, entries []string) {
+	// The bounds leave room for the blocks of a large CDN.
+	wide := func(p netip.Prefix) bool {
+		public := p.Addr().IsGlobalUnicast() && !p.Addr().IsPrivate()
+		return p.Bits() < 7 || public && (p.Bits() < 10 || p.Addr().Is6() && p.Bits() < 24)
+	}
+	for i, entry := range entries {
+		if prefixes, _ := addrlist.ParseEntry(entry); slices.ContainsFunc(prefixes, wide) {
+			r.warnf(fmt.Sprintf("%s.trusted_proxies[%d]", section, i), "%q is a large part of the Internet, and anybody in it can choose an address; list only your proxies", entry)
+		}
+	}
+}

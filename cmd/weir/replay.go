@@ -1,0 +1,92 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/weir/weir/cmd/weir/internal/accesslog"
+	"github.com/weir/weir/cmd/weir/internal/replay"
+	"github.com/weir/weir/config"
+	"github.com/weir/weir/keying/geo"
+)
+
+func (c console) replay(args []string) error {
+	fs := flag.NewFlagSet("replay", flag.ContinueOnError)
+	policy := fs.String("policy", "", "the policy `file`")
+	asJSON := fs.Bool("json", false, "print the report as a JSON object")
+	countries := fs.String("geo", "", "the MaxMind-format database `file` for country rules")
+	names, err := c.parse(fs, args)
+	switch {
+	case err != nil:
+		return err
+	case *policy == "":
+		return usageError{errors.New("replay needs --policy FILE")}
+	case len(names) == 0 && isTerminal(c.in):
+		return usageError{errors.New("replay needs a log file, or one on standard input")}
+	case len(names) == 0:
+		names = []string{"-"}
+	case len(slices.Compact(slices.Sorted(slices.Values(names)))) < len(names):
+		return usageError{errors.New("a log is named twice, which would double its requests")}
+	}
+
+	setup, err := loadSetup(*policy, *countries)
+	if err != nil {
+		return err
+	}
+	var meter progress
+	if isTerminal(c.err) {
+		meter.terminal = c.err
+	}
+	logs := make([]accesslog.Log, len(names))
+	for i, name := range names {
+		in := c.in
+		if name == "-" {
+			name = "standard input"
+		} else {
+			f, err := os.Open(name)
+			if err != nil {
+				return err
+			}
+			defer f.Close()
+			in = f
+		}
+		logs[i] = accesslog.Log{Name: name, Reader: meter.track(in)}
+	}
+	report, err := replay.Run(setup, logs...)
+	if meter.clear(); err != nil {
+		return err
+	}
+
+	if err := printReport(c.out, report, *asJSON); err != nil {
+		return err
+	}
+	if report.Requests == 0 && report.Unreadable > 0 {
+		return errors.New("weir: no line could be read as a request")
+	}
+	return nil
+}
+
+func loadSetup(policy, countries string) (setup replay.Setup, err error) {
+	overrides, err := config.FromEnv()
+	if err != nil {
+		return setup, err
+	}
+	file, err := overrides.Load(policy)
+	if setup.Config = file.HTTP; err == nil && countries != "" {
+		setup.Geo, err = geo.Open(countries)
+	}
+	return setup, err
+}
+
+func printReport(w io.Writer, report *replay.Report, asJSON bool) error {
+	if !asJSON {
+		return report.Print(w)
+	}
+	e := json.NewEncoder(w)
+	e.SetIndent("", "  ")
+	return e.Encode(report)
+}
