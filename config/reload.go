@@ -1,0 +1,159 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/policyfile"
+	"github.com/weir/weir/internal/wholefile"
+)
+
+// A policy reloads a policy and its list files into the guards.
+type policy struct {
+	Watched
+	inForce File
+
+	// lists are the list files of the policy as last decoded, valid or not: a
+	// missing one may be all that is wrong with it.
+	lists []string
+}
+
+// newPolicy returns nil and no error if c is only about other files.
+func newPolicy(c Watched) (_ *policy, err error) {
+	guarded, sourced := c.HTTP != nil || c.UDP != nil || c.TCP != nil, c.Path != "" || c.Literal != nil
+	switch {
+	case c.Path != "" && c.Literal != nil:
+		return nil, errors.New("config: Watched has both Path and Literal; keep one")
+	case !guarded && !sourced && len(c.Files) > 0:
+		return nil, nil
+	case !sourced:
+		return nil, errors.New("config: Watched has no policy; set Path or Literal")
+	case !guarded:
+		return nil, errors.New("config: Watched has no guard to update; set HTTP, UDP or TCP")
+	case c.Literal != nil:
+		c.Literal = new(*c.Literal)
+	default:
+		c.Path, err = filepath.Abs(c.Path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &policy{Watched: c}, nil
+}
+
+func (p *policy) paths() []string {
+	if p.Path == "" {
+		return slices.Clone(p.lists)
+	}
+	return append([]string{p.Path}, p.lists...)
+}
+
+func (p *policy) prepare() (commit func() []string, err error) {
+	if p.Literal != nil {
+		var faults fault.List
+		commit, err = p.stage(*p.Literal, faults.Add)
+		return commit, errors.Join(err, faults.Err())
+	}
+	data, err := wholefile.Read(p.Path, policyfile.MaxMiB)
+	if err != nil {
+		return nil, err
+	}
+	d, err := decode(p.Path, data)
+	if err != nil {
+		return nil, err
+	}
+	commit, err = p.stage(d.File, d.report)
+	return commit, errors.Join(err, d.err())
+}
+
+// stage readies each guard for its section of f, and reports their faults.
+// commit is only for when there are none.
+func (p *policy) stage(f File, report func(section string, err error)) (commit func() []string, err error) {
+	f = p.Overrides.Apply(f)
+	if p.learnLists(&f) {
+		return nil, errUnsettled
+	}
+	// A section with no guard is checked too, or the next start would fail on it.
+	guards := map[string]func() (func(), error){}
+	if p.HTTP != nil {
+		guards["http"] = func() (func(), error) { return p.HTTP.Prepare(f.HTTP) }
+	}
+	if p.UDP != nil {
+		guards["udp"] = func() (func(), error) { return p.UDP.Prepare(f.UDP) }
+	}
+	if p.TCP != nil {
+		guards["tcp"] = func() (func(), error) { return p.TCP.Prepare(f.TCP) }
+	}
+	var commits []func()
+	for _, s := range f.sections() {
+		if prepare := guards[s.name]; prepare != nil {
+			commit, err := prepare()
+			commits = append(commits, commit)
+			report(s.name, err)
+		} else {
+			report(s.name, s.check())
+		}
+	}
+	return func() []string {
+		for _, commit := range commits {
+			commit()
+		}
+		before := p.inForce
+		p.inForce = f
+		return changes(before, f)
+	}, nil
+}
+
+// learnLists notes f's list files, and reports whether any is new, and so has
+// not been seen to settle.
+func (p *policy) learnLists(f *File) (anyNew bool) {
+	var lists []string
+	for _, s := range f.sections() {
+		lists = append(lists, slices.Concat(s.lists()...)...)
+	}
+	slices.Sort(lists)
+	anyNew = slices.ContainsFunc(lists, func(path string) bool {
+		_, known := slices.BinarySearch(p.lists, path)
+		return !known
+	})
+	p.lists = slices.Compact(lists)
+	return anyNew
+}
+
+// changes describes the settings in which two policies differ. It leaves out
+// the values of lists, which hold addresses.
+func changes(before, after File) []string {
+	const most = 32
+	old := map[string]policyfile.Setting{}
+	for _, s := range policyfile.Flatten(before) {
+		old[s.Path] = s
+	}
+	var lines []string
+	note := func(s policyfile.Setting, from, to string) {
+		if s.List {
+			lines = append(lines, s.Path+": changed")
+		} else {
+			lines = append(lines, fmt.Sprintf("%s: %.64s -> %.64s", s.Path, from, to))
+		}
+	}
+	for _, s := range policyfile.Flatten(after) {
+		if was, ok := old[s.Path]; !ok {
+			note(s, "unset", s.Text)
+		} else if was.Text != s.Text {
+			note(s, was.Text, s.Text)
+		}
+		delete(old, s.Path)
+	}
+	for _, s := range policyfile.Flatten(before) {
+		if _, gone := old[s.Path]; gone {
+			note(s, s.Text, "unset")
+		}
+	}
+	if len(lines) > most {
+		lines = append(lines[:most], fmt.Sprintf("and %d more", len(lines)-most))
+	}
+	return lines
+}

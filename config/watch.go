@@ -1,0 +1,281 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/config/internal/filewatch"
+	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/tcpguard"
+	"github.com/weir/weir/udpguard"
+)
+
+const (
+	// interval is the time between looks. A change is read once two agree.
+	interval = 500 * time.Millisecond
+
+	// patience is how long files may keep changing before they are read all the
+	// same, and how soon a failed reload is tried again.
+	patience = 30 * time.Second
+)
+
+// Watched says what a [Watcher] watches, and which guards it updates.
+type Watched struct {
+	// Path names the policy file. A program whose policy is in Go sets Literal
+	// instead, and only its list files are watched.
+	Path    string
+	Literal *File
+
+	// Overrides are applied to the policy at each reload.
+	Overrides Overrides
+
+	// Each guard that is not nil gets its section of the policy. A reload
+	// replaces whatever the program has given to the guard's Update.
+	HTTP *httpguard.Guard
+	UDP  *udpguard.Guard
+	TCP  *tcpguard.Guard
+
+	// Files maps the paths of other files to the functions that read them
+	// again, such as a geo database's Reload. Each succeeds or fails apart from
+	// the policy, and must not call the Watcher.
+	Files map[string]func() error
+
+	// Logger hears of each reload and each failure; by default [slog.Default].
+	Logger *slog.Logger
+}
+
+// A Watcher reloads files within about a second of a change, whether it was
+// made in place, by rename or by swapping a symbolic link.
+//
+// The policy and its list files are one whole. If all are valid, every guard
+// switches, and clients keep what they have spent. Otherwise nothing changes,
+// and the faults are logged and returned by [Watcher.Err].
+//
+// A file is read once it has stopped changing, and on Linux, once its writer
+// has closed it. Nothing can tell that a writer died half way and left a file
+// that is valid, so prefer to write a new file and rename it into place.
+type Watcher struct {
+	logger *slog.Logger
+	stop   func()
+
+	mu     sync.Mutex
+	jobs   []*job
+	eye    filewatch.Eye
+	closed bool
+}
+
+type states = map[string]filewatch.State
+
+// A job keeps one thing in step with its files.
+type job struct {
+	name    string
+	paths   func() []string
+	prepare prepareFunc
+
+	tried, inForce states    // the files at the last attempt, and at the last success
+	err            error     // of the last attempt
+	waiting        time.Time // since when a change or a failure has been waiting
+}
+
+// A prepareFunc reads a job's files. commit puts them in force, and lists the
+// settings that changed.
+type prepareFunc func() (commit func() (changes []string), err error)
+
+var errUnsettled = errors.New("a file changed while it was being read; try again")
+
+// Watch puts the policy in force, so that no change since the guards were made
+// is missed, and starts watching. It fails if the policy has a fault. Call
+// [Watcher.Close] to end the Watcher's goroutine.
+func Watch(c Watched) (*Watcher, error) {
+	w := &Watcher{logger: c.Logger}
+	if err := w.addJobs(c); err != nil {
+		w.eye.Close()
+		return nil, err
+	}
+	quit := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() { w.run(quit) })
+	w.stop = sync.OnceFunc(func() {
+		close(quit)
+		running.Wait()
+	})
+	return w, nil
+}
+
+func (w *Watcher) addJobs(c Watched) error {
+	for _, name := range slices.Sorted(maps.Keys(c.Files)) {
+		path, err := filepath.Abs(name)
+		reload := c.Files[name]
+		if err != nil || reload == nil {
+			return cmp.Or(err, fmt.Errorf("config: Watched.Files[%q] is nil; give the function that reloads the file", name))
+		}
+		w.jobs = append(w.jobs, &job{
+			name: path, paths: func() []string { return []string{path} },
+			prepare: func() (func() []string, error) { return func() []string { return nil }, reload() },
+		})
+	}
+	now := w.look()
+	for _, j := range w.jobs {
+		j.tried, j.inForce = now, now
+	}
+
+	p, err := newPolicy(c)
+	if p == nil {
+		return err
+	}
+	j := &job{name: cmp.Or(p.Path, "policy"), paths: p.paths, prepare: p.prepare}
+	w.jobs = append(w.jobs, j)
+	_, j.err = w.insist(j)
+	return j.err
+}
+
+// Reload reads every file again now, as it stands, and returns what is wrong
+// with them. actor says in the log who asked.
+func (w *Watcher) Reload(actor string) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return errors.New("config: the watcher is closed")
+	}
+	for _, j := range w.jobs {
+		what, err := w.insist(j)
+		w.record(j, cmp.Or(actor, "unknown"), what, err)
+	}
+	return w.err()
+}
+
+// Err returns why the files as they stand are not in force, or nil if the last
+// reload of each succeeded. It waits for a reload that is under way.
+func (w *Watcher) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err()
+}
+
+func (w *Watcher) err() error {
+	var errs []error
+	for _, j := range w.jobs {
+		errs = append(errs, j.err)
+	}
+	return errors.Join(errs...)
+}
+
+// Close stops watching, and leaves the guards as they are.
+func (w *Watcher) Close() {
+	w.stop()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = true
+	w.eye.Close()
+}
+
+func (w *Watcher) run(quit <-chan struct{}) {
+	var last states
+	for {
+		select {
+		case <-quit:
+			return
+		case <-time.After(interval): // not a ticker, whose looks could come close together
+		}
+		w.mu.Lock()
+		now := w.look()
+		for _, j := range w.jobs {
+			w.poll(j, last, now)
+		}
+		w.mu.Unlock()
+		last = now
+	}
+}
+
+func (w *Watcher) look() states {
+	var paths []string
+	for _, j := range w.jobs {
+		paths = append(paths, j.paths()...)
+	}
+	return w.eye.Look(paths)
+}
+
+// poll reloads a job if its files have changed and settled. It also retries a
+// failure, whose cause may lie elsewhere, as when a flood used up the
+// process's file descriptors.
+func (w *Watcher) poll(j *job, last, now states) {
+	changed := len(j.differing(j.tried, now)) > 0
+	if !changed && j.err == nil {
+		j.waiting = time.Time{}
+		return
+	}
+	if j.waiting.IsZero() {
+		j.waiting = time.Now()
+	}
+	paths := j.paths()
+	open := slices.IndexFunc(paths, func(path string) bool { return now[path].Open && !now[path].Same(j.inForce[path]) })
+	settled := open < 0 && len(j.differing(last, now)) == 0
+	if ready := changed && settled; !ready && time.Since(j.waiting) < patience {
+		return
+	}
+
+	var what []any
+	var err error
+	if open >= 0 {
+		err = fmt.Errorf("%s: its writer has not closed it; write a new file and rename it into place", paths[open])
+	} else if what, err = w.attempt(j, now); errors.Is(err, errUnsettled) {
+		return
+	}
+	j.waiting = time.Time{}
+	if old := j.err; err == nil || old == nil || err.Error() != old.Error() {
+		w.record(j, "watcher", what, err)
+	}
+}
+
+// insist reloads a job without waiting for its files to settle.
+func (w *Watcher) insist(j *job) (what []any, err error) {
+	for range 4 {
+		if what, err = w.attempt(j, w.look()); !errors.Is(err, errUnsettled) {
+			break
+		}
+	}
+	return what, err
+}
+
+// attempt reloads a job if its files stay as they were seen, and returns what
+// to log of it.
+func (w *Watcher) attempt(j *job, seen states) (what []any, err error) {
+	commit, err := j.prepare()
+	if errors.Is(err, errUnsettled) || len(j.differing(seen, w.look())) > 0 {
+		return nil, errUnsettled
+	}
+	j.tried = seen
+	what = []any{"changed_files", j.differing(j.inForce, seen)}
+	if err != nil {
+		return what, err
+	}
+	j.inForce = seen
+	if changes := commit(); len(changes) > 0 {
+		what = append(what, "changes", changes)
+	}
+	return what, nil
+}
+
+// differing returns the job's paths that are not the same in two looks.
+func (j *job) differing(before, after states) []string {
+	return slices.DeleteFunc(j.paths(), func(path string) bool {
+		s, seen := before[path]
+		return seen && s.Same(after[path])
+	})
+}
+
+func (w *Watcher) record(j *job, actor string, what []any, err error) {
+	logger := cmp.Or(w.logger, slog.Default()).With("actor", actor, "source", j.name).With(what...)
+	if j.err = err; err != nil {
+		logger.Error("weir: reload failed, and nothing was changed", "error", err.Error())
+	} else {
+		logger.Info("weir: reloaded")
+	}
+}
