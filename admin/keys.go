@@ -71,7 +71,7 @@ func (h *Handler) findKey(q keyQuery) (key, error) {
 func (k key) peek() (quota, error) {
 	q, err := k.gate.Peek(k.limit.Name, k.addr, k.ids...)
 	if err != nil {
-		return quota{}, failf(http.StatusConflict, "%v", err)
+		return quota{}, failf(http.StatusServiceUnavailable, "%v", err)
 	}
 	return quotaOf(q), nil
 }
@@ -95,7 +95,7 @@ func (h *Handler) reset(ctx context.Context, c keyReset) (quota, error) {
 		return quota{}, err
 	}
 	if err := k.gate.Reset(k.limit.Name, k.addr, k.ids...); err != nil {
-		return quota{}, failf(http.StatusConflict, "%v", err)
+		return quota{}, failf(http.StatusServiceUnavailable, "%v", err)
 	}
 	details := []any{"gates", []string{k.gate.Name()}, "limit", k.limit.Name, "by", string(k.limit.By)}
 	if k.addr.IsValid() {

@@ -68,10 +68,11 @@ func (n *Networks) Switch(on bool) {
 	n.table.CompareAndSwap(nil, &networkTable{seed: maphash.MakeSeed(), started: time.Now()})
 }
 
-// Observe counts a refusal, real or shadowed. It does not allocate.
+// Observe counts a refusal, real or shadowed, unless it is the brake's, which
+// says nothing of the client. It does not allocate.
 func (n *Networks) Observe(e admission.Event) {
 	t := n.table.Load()
-	if t == nil || !e.Network.IsValid() {
+	if t == nil || !e.Network.IsValid() || e.Reason == admission.Braked {
 		return
 	}
 	id, period := identify(e.Network.Addr()), t.period()

@@ -47,6 +47,7 @@ func TestNetworksAreNeverFinerThanTheyMayBe(t *testing.T) {
 		r.networks.Observe(from(network))
 	}
 	r.networks.Observe(admission.Event{})
+	r.networks.Observe(admission.Event{Network: netip.MustParsePrefix("192.0.2.0/24"), Reason: admission.Braked})
 	r.noisiestAre(noisy{"203.0.113.0/24", 3}, noisy{"2001:db8:1::/48", 2}, noisy{"0.0.0.0/24", 1})
 }
 

@@ -90,8 +90,10 @@ func describeGate(g *admission.Gate) gateStatus {
 			By: l.By, Charge: l.Charge, Rate: l.Rate, Burst: l.Burst, Window: l.Window, Concurrency: l.Concurrency,
 		}
 		if l.By == admission.ByGlobal {
-			q, _ := g.Peek(l.Name, netip.Addr{}) // zero if a reload has just removed the limit
-			described.Quota = quotaOf(q)
+			// The rest of the status is worth having when a shared store is down.
+			if q, err := g.Peek(l.Name, netip.Addr{}); err == nil {
+				described.Quota = quotaOf(q)
+			}
 		}
 		s.Limits = append(s.Limits, described)
 	}

@@ -7,7 +7,7 @@ const API = location.origin + location.pathname.replace(/\/?$/, "/api/v1/");
 
 const $ = (id) => document.getElementById(id);
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-const amount = (n) => (n >= 1e4 ? compact.format(n) : (n < 10 ? +n.toFixed(1) : Math.round(n)).toLocaleString("en"));
+const amount = (n) => (n >= 1e6 ? compact.format(n) : (n < 10 ? +n.toFixed(1) : Math.round(n)).toLocaleString("en"));
 
 // The token lives here and nowhere else: not in storage, a cookie or the URL.
 let session = null;
@@ -109,8 +109,10 @@ function ceiling(n) {
 
 function drawGate(part, gate) {
   setText(part("name"), gate.name);
+  const shadowed = gate.limits.filter((limit) => limit.shadow).length;
   if (gate.kill_switch) setPill(part("mode"), "kill switch on", "would");
   else if (gate.shadow) setPill(part("mode"), "shadow by policy", "would");
+  else if (shadowed) setPill(part("mode"), `${shadowed} of ${gate.limits.length} shadowed`, "would");
   else setPill(part("mode"), "enforcing", "good");
   setSwitch(part("kill"), `Shadow all of ${gate.name}`, gate.kill_switch, (on) =>
     change("shadow", { gate: gate.name, on }, `The kill switch of ${gate.name} is ${on ? "on" : "off"}.`));
@@ -143,7 +145,7 @@ function fullest(limit) {
   if (limit.max_keys) uses.push([limit.keys, limit.max_keys, "keys"]);
   else if (limit.concurrency) uses.push([limit.in_flight, limit.concurrency, "in flight"]);
   if (limit.quota) uses.push([limit.quota.size - limit.quota.remaining, limit.quota.size, "tokens"]);
-  return uses.sort((a, b) => b[0] / b[1] - a[0] / a[1])[0] ?? [0, 1, ""];
+  return uses.sort((a, b) => b[0] / b[1] - a[0] / a[1])[0] ?? [0, 0];
 }
 
 function drawLimit(part, { gate, limit, id }) {
@@ -159,13 +161,14 @@ function drawLimit(part, { gate, limit, id }) {
   const overflow = rates?.overflowed > 0;
   part("bar").style.width = used ? `max(3px, ${(100 * used) / size}%)` : "0";
   part("bar").className = used / size >= 0.75 || overflow ? "refused" : "admitted";
-  setText(part("use"), `${amount(used)} of ${amount(size)} ${unit}${overflow ? ", overflowing" : ""}`);
+  setText(part("use"), size ? `${amount(used)} of ${amount(size)} ${unit}${overflow ? ", overflowing" : ""}` : "not known");
   setText(part("charged"), rates ? amount(rates.charged) : "–");
   const would = rates?.would_refuse > 0 && !rates.refused;
   setText(part("refused"), !rates ? "–" : would ? `would ${amount(rates.would_refuse)}` : amount(rates.refused));
   part("refused").className = "number " + (would ? "would" : rates?.refused > 0 ? "refused" : "");
 
-  setText(part("why"), limit.mode === "shadow" ? "by policy" : gate.kill_switch ? "by kill switch" : "");
+  part("why").hidden = !limit.shadow;
+  setText(part("why"), limit.mode === "shadow" ? "shadowed by policy" : "shadowed");
   setSwitch(part("shadow"), `Shadow ${limit.name} of ${gate.name}`, limit.shadow_switch, (on) =>
     change("shadow", { gate: gate.name, limit: limit.name, on }, `The shadow switch of ${limit.name} is ${on ? "on" : "off"}.`));
 }
