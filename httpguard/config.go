@@ -143,7 +143,7 @@ func (c Config) compile(faults *fault.List) (Config, *rules) {
 	resolver, err := keying.NewResolver(c.Proxies)
 	faults.Add("", err)
 	s := &rules{
-		resolver: resolver, fallback: newRoute(base), byName: map[string]*route{},
+		resolver: resolver, fallback: newRoute(base), byName: map[string]*route{}, routeless: len(c.Routes) == 0,
 		headers: compileQuotaHeaders(c.QuotaHeaders, faults), origins: compileOrigins(c.CORSOrigins, faults),
 	}
 	c.Routes = slices.Clone(c.Routes)

@@ -24,6 +24,7 @@ type Guard struct {
 
 	untrusted   atomic.Uint64 // client headers ignored
 	healthEpoch atomic.Uint64
+	wall        wallClock
 
 	mu    sync.Mutex      // orders updates
 	bound map[string]bool // the names given to Route

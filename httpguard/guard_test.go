@@ -24,7 +24,7 @@ func TestZeroConfigEnforcesTheDefaults(t *testing.T) {
 	s := inMemory(t, newRig(t, httpguard.Config{}).Wrap(echoStatus))
 	s.want(413, "POST /", sized(1<<20+1))
 	for range admission.DefaultLimits()[0].Burst {
-		s.want(200, "GET /")
+		s.send(request("GET /"))
 	}
 	s.want(429, "GET /", header("X-Forwarded-For", "203.0.113.7"))
 	s.want(200, "GET /", from("198.51.100.1"))

@@ -66,18 +66,19 @@ type entry struct {
 	lease  *lease // nil until Hold is called
 }
 
-type place struct {
-	stripe *stripe
-	index  int
-}
-
 func (reg *registry) stripe(m mark) *stripe {
 	return &reg[uint64(uintptr(unsafe.Pointer(m.target)))*0x9e3779b97f4a7c15>>(64-stripeBits)]
 }
 
-func (reg *registry) add(r *http.Request, t admission.Ticket) place {
+// serve runs next with r registered, and ends its ticket unless that is held.
+func (reg *registry) serve(w http.ResponseWriter, r *http.Request, next http.Handler, t admission.Ticket) {
 	m := markOf(r)
 	s := reg.stripe(m)
+	defer s.remove(s.add(m, t))
+	next.ServeHTTP(w, r)
+}
+
+func (s *stripe) add(m mark, t admission.Ticket) int {
 	s.mu.Lock()
 	i := len(s.entries)
 	if last := len(s.free) - 1; last >= 0 {
@@ -87,17 +88,15 @@ func (reg *registry) add(r *http.Request, t admission.Ticket) place {
 	}
 	s.entries[i] = entry{mark: m, ticket: t}
 	s.mu.Unlock()
-	return place{s, i}
+	return i
 }
 
-// remove ends the request, and its ticket unless that is held.
-func (p place) remove() {
-	s := p.stripe
+func (s *stripe) remove(i int) {
 	s.mu.Lock()
-	e := &s.entries[p.index]
+	e := &s.entries[i]
 	ticket, lease := e.ticket, e.lease
 	*e = entry{}
-	s.free = append(s.free, p.index)
+	s.free = append(s.free, i)
 	s.mu.Unlock()
 	if lease != nil {
 		lease.leave()

@@ -5,7 +5,9 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/fault"
@@ -64,47 +66,80 @@ func compileQuotaHeaders(names []QuotaHeaders, faults *fault.List) (styles quota
 	return styles
 }
 
-// tighten describes q in the headers, unless an earlier stage or another guard has
-// described a quota there that has less left.
-func (styles quotaStyles) tighten(w http.ResponseWriter, q *admission.Quota) {
-	if styles == 0 || q.Size == 0 {
+// A meter is a request's quota, and in the same allocation the room for its
+// X-RateLimit values, where Header.Set and strconv.Itoa would make seven more.
+type meter struct {
+	admission.Quota
+	values [4]string
+	digits [32]byte
+}
+
+// describe puts m's quota in the headers, unless an earlier stage or another
+// guard has put one there that has less left. now is when it was measured, or 0
+// for just now.
+func (s *rules) describe(w http.ResponseWriter, m *meter, now admission.Instant) {
+	if m == nil || m.Size == 0 {
 		return
 	}
 	h := w.Header()
-	if styles&xStyle != 0 {
-		if old := h[xRemaining]; len(old) == 0 || !isBelow(old[0], q.Remaining) {
-			setXRateLimit(h, q)
+	if s.headers&xStyle != 0 {
+		if old := h[xRemaining]; len(old) == 0 || !isBelow(old[0], m.Remaining) {
+			if now == 0 {
+				now = s.guard.gate.Now()
+			}
+			m.setXRateLimit(h, s.guard.wall.sinceEpoch(now))
 		}
 	}
-	if styles&ietfStyles != 0 {
-		_, old, _ := strings.Cut(h.Get(ietfLevel), "=")
-		if old, _, _ = strings.Cut(old, ";"); !isBelow(old, q.Remaining) {
-			level := `"%s";a=%d;w=%d`
-			if styles&draft11Style != 0 {
-				level = `"%s";r=%d;t=%d`
-			}
-			h.Set(ietfLevel, fmt.Sprintf(level, q.Limit, q.Remaining, seconds(q.Reset)))
-			h.Set(ietfPolicy, fmt.Sprintf(`"%s";q=%d;w=%d`, q.Limit, q.Size, max(seconds(q.Period), 1)))
-		}
+	if s.headers&ietfStyles != 0 {
+		m.setIETF(h, s.headers)
 	}
 }
 
+func (m *meter) setXRateLimit(h http.Header, sinceEpoch time.Duration) {
+	if m.values[0] != "" {
+		m = &meter{Quota: m.Quota} // the earlier strings must not change
+	}
+	digits := strconv.AppendInt(m.digits[:0], int64(m.Size), 10)
+	i := len(digits)
+	digits = strconv.AppendInt(digits, int64(m.Remaining), 10)
+	j := len(digits)
+	digits = strconv.AppendInt(digits, seconds(sinceEpoch+m.Reset), 10)
+	text, v := unsafe.String(&digits[0], len(digits)), &m.values
+	v[0], v[1], v[2], v[3] = text[:i], text[i:j], text[j:], m.Limit
+	h[xLimit], h[xRemaining], h[xReset], h[xPolicy] = v[0:1:1], v[1:2:2], v[2:3:3], v[3:4:4]
+}
+
+func (m *meter) setIETF(h http.Header, styles quotaStyles) {
+	_, old, _ := strings.Cut(h.Get(ietfLevel), "=")
+	if old, _, _ = strings.Cut(old, ";"); isBelow(old, m.Remaining) {
+		return
+	}
+	level := `"%s";a=%d;w=%d`
+	if styles&draft11Style != 0 {
+		level = `"%s";r=%d;t=%d`
+	}
+	h.Set(ietfLevel, fmt.Sprintf(level, m.Limit, m.Remaining, seconds(m.Reset)))
+	h.Set(ietfPolicy, fmt.Sprintf(`"%s";q=%d;w=%d`, m.Limit, m.Size, max(seconds(m.Period), 1)))
+}
+
 func isBelow(number string, n int) bool {
+	if number == "" {
+		return false // Atoi would allocate its error
+	}
 	parsed, err := strconv.Atoi(number)
 	return err == nil && parsed < n
 }
 
-// setXRateLimit cuts the values from one string and one array, in two
-// allocations where Header.Set and strconv.Itoa would make eleven.
-func setXRateLimit(h http.Header, q *admission.Quota) {
-	var buf [64]byte
-	digits := strconv.AppendInt(buf[:0], int64(q.Size), 10)
-	i := len(digits)
-	digits = strconv.AppendInt(digits, int64(q.Remaining), 10)
-	j := len(digits)
-	text := string(strconv.AppendInt(digits, time.Now().Add(q.Reset+time.Second-1).Unix(), 10))
-	values := []string{text[:i], text[i:j], text[j:], q.Limit}
-	h[xLimit], h[xRemaining], h[xReset], h[xPolicy] = values[0:1:1], values[1:2:2], values[2:3:3], values[3:4:4]
+// A wallClock turns a gate's instants into Unix time. It looks at the system's
+// clock once a second, since a look costs about as much as a decision.
+type wallClock struct{ offset, expires atomic.Int64 }
+
+func (c *wallClock) sinceEpoch(now admission.Instant) time.Duration {
+	if int64(now) >= c.expires.Load() {
+		c.offset.Store(time.Now().UnixNano() - int64(now))
+		c.expires.Store(int64(now) + int64(time.Second))
+	}
+	return time.Duration(int64(now) + c.offset.Load())
 }
 
 func (styles quotaStyles) remove(h http.Header) {

@@ -27,6 +27,7 @@ type rules struct {
 	preflight *route // or nil
 	byName    map[string]*route
 	patterns  pattern.Table[*route]
+	routeless bool
 
 	// boundMaxBody is the largest cap of the routes that only Guard.Route reaches.
 	boundMaxBody int64
@@ -106,6 +107,13 @@ func (rt *route) fails(status int) bool {
 
 // match returns the route of r.
 func (s *rules) match(r *http.Request) *route {
+	if s.routeless {
+		return s.fallback
+	}
+	return s.search(r)
+}
+
+func (s *rules) search(r *http.Request) *route {
 	rt := s.fallback
 	if p, others := s.patterns.Match(r); others != nil {
 		rt = s.merge(others)

@@ -14,51 +14,60 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	if ignored {
 		s.noteUntrusted()
 	}
-	request := admission.Request{Addr: addr, Route: rt.name, Cached: rt.cacheable(r)}
 	watchBody := false
 	if r.ContentLength != 0 {
 		if r.ContentLength > rt.maxBody && (!movable || rt != s.fallback || r.ContentLength > s.boundMaxBody) {
-			s.refuse(w, r, rt, s.snapshot.Refuse(request, admission.TooLarge), nil)
+			s.refuse(w, r, rt, s.snapshot.Refuse(admission.Request{Addr: addr, Route: rt.name}, admission.TooLarge), nil)
 			return
 		}
 		watchBody = needsWatching(w, r, rt, movable)
 	}
+	var class admission.Class
 	if rt.via != nil || rt.critical && g.isCritical != nil && !g.isCritical(r, rt.name) {
-		request.Class = admission.Normal
+		class = admission.Normal
 	}
-	request.Keep = movable || watchBody || rt.via != nil
+	var (
+		m     *meter
+		quota *admission.Quota
+		now   admission.Instant
+	)
 	if s.headers != 0 {
-		request.Quota = new(admission.Quota)
+		m = new(meter)
+		quota, now = &m.Quota, g.gate.Now()
 	}
 
-	ticket, d := s.snapshot.Admit(request)
+	ticket, d := s.snapshot.Admit(admission.Request{
+		Addr: addr, Route: rt.name, Class: class, At: now, Quota: quota,
+		Keep: movable || watchBody || rt.via != nil, Cached: rt.cacheable(r),
+	})
 	if rt.via != nil {
 		ticket, d = rt.enterAll(ticket, d)
 	}
 	if !d.Admitted() {
 		ticket.Done()
-		s.turnAway(w, r, next, rt, d, request.Quota)
+		s.turnAway(w, r, next, rt, d, m)
 		return
 	}
-	if s.headers != 0 {
-		s.headers.tighten(w, request.Quota)
+	if m != nil {
+		s.describe(w, m, now)
 	}
 	if r.ContentLength != 0 && !watchBody {
 		setBodyDeadline(w, r, rt.bodyTimeout)
 	}
 	switch {
-	case movable || watchBody || rt.health != nil || s.headers&ietfStyles != 0 || ticket.Needs() != admission.Needs{}:
-		v := &visit{rules: s, route: rt, ticket: ticket, quota: request.Quota}
-		v.lease = v.ownLease.start(ticket)
-		defer v.lease.leave()
-		v.serve(w, r, next, watchBody)
+	case movable || watchBody || rt.health != nil || s.headers&ietfStyles != 0 || needsAny(ticket):
+		v := &visit{rules: s, route: rt, ticket: ticket, meter: m}
+		v.own(w, r, next, watchBody)
 	case ticket != admission.Ticket{}:
-		place := inFlight.add(r, ticket)
-		defer place.remove()
-		next.ServeHTTP(w, r)
+		inFlight.serve(w, r, next, ticket)
 	default:
 		next.ServeHTTP(w, r)
 	}
+}
+
+func needsAny(t admission.Ticket) bool {
+	n := t.Needs()
+	return n.Identity || n.Verdict || n.Outcome || n.Context
 }
 
 // enterAll takes a request through each route that its path may stand for, and
@@ -75,11 +84,11 @@ func (rt *route) enterAll(t admission.Ticket, d admission.Decision) (admission.T
 }
 
 // turnAway answers a request that the source stage refused.
-func (s *rules) turnAway(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, d admission.Decision, q *admission.Quota) {
+func (s *rules) turnAway(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, d admission.Decision, m *meter) {
 	if d.Limit != "" && rt.cacheable(r) {
 		rt.health.serve(s.guard, w, r, next)
 	} else {
-		s.refuse(w, r, rt, d, q)
+		s.refuse(w, r, rt, d, m)
 	}
 }
 

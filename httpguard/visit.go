@@ -21,7 +21,7 @@ type visit struct {
 	rules  *rules
 	route  *route
 	ticket admission.Ticket
-	quota  *admission.Quota // nil without quota headers
+	meter  *meter // nil without quota headers
 
 	// A visit that Guard.Route adds under another of its guard shares that
 	// one's lease and body.
@@ -64,6 +64,13 @@ func (v *visit) each(f func(admission.Ticket)) {
 	for ; v != nil; v = v.outer {
 		f(v.ticket)
 	}
+}
+
+// own serves the request, and ends its ticket unless that is held.
+func (v *visit) own(w http.ResponseWriter, r *http.Request, next http.Handler, watchBody bool) {
+	v.lease = v.ownLease.start(v.ticket)
+	defer v.lease.leave()
+	v.serve(w, r, next, watchBody)
 }
 
 func (v *visit) serve(w http.ResponseWriter, r *http.Request, next http.Handler, watchBody bool) {
@@ -114,24 +121,24 @@ func (v *visit) enter(w http.ResponseWriter, r *http.Request, next http.Handler,
 		d = ticket.Refuse(admission.TooLarge)
 	}
 	if !d.Admitted() {
-		s.turnAway(w, r, next, rt, d, v.quota)
+		s.turnAway(w, r, next, rt, d, v.meter)
 		return
 	}
-	s.headers.tighten(w, v.quota)
+	s.describe(w, v.meter, 0)
 	if v.body != nil {
 		v.body.bound(rt)
 	}
-	inner := &visit{rules: s, route: rt, ticket: ticket, quota: v.quota, lease: v.lease, body: v.body}
+	inner := &visit{rules: s, route: rt, ticket: ticket, meter: v.meter, lease: v.lease, body: v.body}
 	inner.serve(w, r, next, v.body == nil && r.ContentLength != 0 && needsWatching(w, r, rt, true))
 }
 
 func (v *visit) identify(w http.ResponseWriter, r *http.Request, ids []keying.Identity) bool {
 	d := v.ticket.Identify(ids...)
 	if !d.Admitted() {
-		v.rules.refuse(w, r, v.route, d, v.quota)
+		v.rules.refuse(w, r, v.route, d, v.meter)
 		return false
 	}
-	v.rules.headers.tighten(w, v.quota)
+	v.rules.describe(w, v.meter, 0)
 	return true
 }
 
