@@ -193,6 +193,8 @@ func TestEachMistakeGetsOneFaultWithItsLineAndRemedy(t *testing.T) {
 		{"version: 1\nhttp:\n\tmode: shadow", ":3: not valid YAML: the line is indented with a tab; use spaces"},
 		{http + "mode: shadow\n  strict: false\n max_body: 1", ":5: not valid YAML"},
 		{http + "mode: shadow\n  routes: [{name: a, match: [/a/{id}]}]", ":4: not valid YAML: did not find expected ',' or ']'; close the bracket, and put quotes"},
+		{"version:\u00a01\nhttp: {}", ":2: not valid YAML: this line or the one before has no-break spaces"},
+		{"```yaml\nversion: 1\n```", ":1: not valid YAML: the line is a Markdown fence"},
 		{http + "deny: *list", ":3: not valid YAML: unknown anchor 'list'"},
 		{http + "mode: shadow\n  mode: enforce", ":4: http.mode: is already set on line 3"},
 		{http + "mode: shadwo", `:3: http.mode: "shadwo": want enforce or shadow`},

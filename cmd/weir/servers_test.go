@@ -74,3 +74,11 @@ func TestReplayReadsWhatNginxWrites(t *testing.T) {
 		}
 	}
 }
+
+// Caddy 2.6 wrote the file, for five logins by two clients and one other request.
+func TestReplayReadsWhatCaddyWrites(t *testing.T) {
+	r := report(t, "", "--policy", policy, "testdata/caddy.jsonl")
+	if login := r.Routes[0]; r.Requests != 6 || r.Unreadable != 0 || r.Refused != 1 || login.Clients != 2 || login.InFlight.Max != 1 {
+		t.Errorf("got %+v", r)
+	}
+}

@@ -129,14 +129,16 @@ func syntaxFault(text string, err error) *Fault {
 	}
 	line = max(min(line, len(lines)), 1)
 	culprit := lines[line-1]
-	indent := culprit[:len(culprit)-len(strings.TrimLeft(culprit, " \t\u00a0"))]
+	indent := culprit[:len(culprit)-len(strings.TrimLeft(culprit, " \t"))]
 
 	remedy := "check the indentation, and put quotes around a value that holds : # { [ or starts with *"
 	switch {
 	case strings.Contains(indent, "\t"):
 		problem, remedy = "the line is indented with a tab", "use spaces"
-	case strings.Contains(indent, "\u00a0"):
-		problem, remedy = "the line is indented with no-break spaces, as pasted from a web page", "use plain spaces"
+	case strings.Contains(strings.Join(lines[max(line-2, 0):line], ""), "\u00a0"):
+		problem, remedy = "this line or the one before has no-break spaces, as pasted from a web page", "use plain spaces"
+	case strings.HasPrefix(culprit, "```"):
+		problem, remedy = "the line is a Markdown fence", "remove it"
 	case strings.Contains(problem, "anchor"):
 		remedy = "define it with & before its use, or put quotes around a value that starts with *"
 	case strings.Contains(problem, "','"):

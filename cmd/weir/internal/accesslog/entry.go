@@ -41,6 +41,9 @@ func parse(line, header string) (Entry, error) {
 	if strings.HasPrefix(line, "{") {
 		return parseJSON(line, header)
 	}
+	if line == "[" || strings.HasPrefix(line, "[{") {
+		return Entry{}, errors.New("this is a JSON array; want one object on each line, as from jq -c '.[]'")
+	}
 	return parseText(line, header)
 }
 
@@ -82,7 +85,7 @@ func (e *Entry) setStatus(text string) error {
 	if text == "" || text == "-" {
 		return nil
 	}
-	status, err := strconv.ParseUint(text, 10, 16)
+	status, err := strconv.ParseUint(strings.TrimSuffix(text, ".0"), 10, 16)
 	if err != nil || status > 999 {
 		return errors.New("the status is not a number from 0 to 999")
 	}

@@ -43,6 +43,7 @@ var readable = [][2]string{
 			`"request_time":2.5,"host":"h","http_x_forwarded_for":"192.0.2.1","content_length":"7"},`,
 		"10T13:55:36 10.0.0.1 PUT h/Ã 201 took 2.5s for 192.0.2.1 body 7",
 	},
+	{`{"ts":1.7601045365e+09,"ip":"192.0.2.1","request":"GET /a","status":200.0}`, "10T13:55:36.5 192.0.2.1 GET /a 200"},
 	{`{"timestamp":1760104536123,"client_ip":"192.0.2.1","method":"GET","request":"/a"}`, "10T13:55:36.123 192.0.2.1 GET /a 0"},
 	{
 		`{"ts":1760104536.5,"logger":"http.log.access","request":{"remote_ip":"10.0.0.1","client_ip":"192.0.2.1","method":"GET","host":"h","uri":"/",` +
@@ -77,6 +78,7 @@ func TestALineThatCannotBeReadSaysWhy(t *testing.T) {
 		`192.0.2.1 - - ` + stamp + ` "-" 408 0`:                        errNoRequest.Error(),
 		`{"ts":1760104536,"ip":"192.0.2.1","request":"","status":400}`: errNoRequest.Error(),
 		`{"ts":1760104536,"ip":"192.0.2.1"`:                            "not one whole JSON object",
+		`[{"ts":1760104536}]`:                                          "a JSON array",
 		`{"ts":1760104536}{"ts":1760104536}`:                           "not one whole JSON object",
 		`{"ts":1760104536,"msg":"serving initial configuration"}`:      "no key holds the client",
 		`{"ts":1760104536,"ip":"192.0.2.1"}`:                           "no key holds the request",

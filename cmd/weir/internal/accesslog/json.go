@@ -32,7 +32,10 @@ func (o object) get(keys ...string) string {
 		case string:
 			text = v
 		case json.Number:
-			text = v.String()
+			if text = v.String(); strings.ContainsAny(text, "eE") {
+				f, _ := v.Float64()
+				text = strconv.FormatFloat(f, 'f', -1, 64)
+			}
 		case []any:
 			lines := make([]string, len(v))
 			for i, line := range v {

@@ -30,12 +30,31 @@ func openText(r io.Reader) (*bufio.Reader, error) {
 			return nil, errors.New("compressed, but not with gzip; unpack it, or pipe it to standard input")
 		}
 	}
-	if bytes.HasPrefix(magic, []byte{0xff, 0xfe}) {
-		b = bufio.NewReader(&utf16Reader{r: b, order: binary.LittleEndian})
+	if r = b; bytes.HasPrefix(magic, []byte{0xff, 0xfe}) {
+		r = &utf16Reader{r: b, order: binary.LittleEndian}
 	} else if bytes.HasPrefix(magic, []byte{0xfe, 0xff}) {
-		b = bufio.NewReader(&utf16Reader{r: b, order: binary.BigEndian})
+		r = &utf16Reader{r: b, order: binary.BigEndian}
 	}
-	return b, nil
+	return bufio.NewReaderSize(&lineEnds{r: r}, 32<<10), nil
+}
+
+// lineEnds turns CR into LF, and the LF of a CRLF into a harmless space.
+type lineEnds struct {
+	r    io.Reader
+	last byte
+}
+
+func (l *lineEnds) Read(p []byte) (int, error) {
+	n, err := l.r.Read(p)
+	for i, c := range p[:n] {
+		if c == '\r' {
+			p[i] = '\n'
+		} else if c == '\n' && l.last == '\r' {
+			p[i] = ' '
+		}
+		l.last = c
+	}
+	return n, err
 }
 
 // readLine returns the next line, or the start of one that is too long. The

@@ -56,6 +56,7 @@ func TestALogReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"gzip":              zipped(text),
 		"two gzip members":  zipped(lines(1)) + zipped(lines(2, 3)),
 		"BOM and CRLF":      "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"),
+		"CR":                strings.ReplaceAll(text, "\n", "\r"),
 		"UTF-16":            "\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00",
 		"blank lines":       "\n" + strings.ReplaceAll(text, "\n", " \n\n"),
 		"no last line end":  strings.TrimSpace(text),
@@ -68,7 +69,7 @@ func TestALogReadsTheSameHoweverItWasSaved(t *testing.T) {
 }
 
 func TestUnreadableLinesAreCountedAndTheFirstIsShownEscaped(t *testing.T) {
-	got, counts, err := drain(lines(1) + "\n\x1b[2Jé\n" + strings.Repeat("x", 3*maxLine) + "\n" + lines(2))
+	got, counts, err := drain(lines(1) + "\r\n\x1b[2Jé\n" + strings.Repeat("x", 3*maxLine) + "\n" + lines(2))
 	want := Counts{Lines: 4, Unreadable: 2, FirstUnreadable: &BadLine{"log0", 3, errFormat.Error(), `"\x1b[2J\u00e9"`}}
 	if err != nil || !slices.Equal(got, []int{1, 2}) || !reflect.DeepEqual(counts, want) {
 		t.Errorf("got %v, %+v, %v", got, counts.FirstUnreadable, err)
