@@ -103,8 +103,8 @@ type rules struct {
 	snapshot   *admission.Snapshot
 	config     Config // with the guard's own defaults spelled out
 	operations []operation
-	byName     map[string]*operation
-	policy     admission.Policy // for the gate
+	byName     map[string]*operation // nil if the Config has no operations
+	policy     admission.Policy      // for the gate
 }
 
 // A checker gathers the faults in the guard's own settings.

@@ -100,6 +100,7 @@ func TestTheBrakeRefusesNewcomersButNotAnOpenOperation(t *testing.T) {
 	r.verified(alice)
 	check(t, brake.Set(t.Context(), admission.BrakeChange{Mode: admission.BrakeDrain, Actor: "test", Reason: "test"}))
 	r.drops(bob, "x", admission.Braked)
+	r.admits(alice, "a drain lets her finish")
 	equal(t, "a session under the brake", r.hasSession(bob), false)
 	check(t, brake.Set(t.Context(), admission.BrakeChange{Mode: admission.BrakeStopNow, Actor: "test", Reason: "test"}))
 	r.drops(alice, "x", admission.Braked)

@@ -16,13 +16,12 @@ type datagram struct {
 	truncated bool
 }
 
-// A pass is what screening learns about a datagram that it admits.
+// A pass is what screening learns about a datagram that it admits. The reader
+// owns it, so that a refusal does not pay for clearing one.
 type pass struct {
-	ticket    admission.Ticket
-	operation *operation
-	standing  standing
-	urgent    bool // it may use the part of a backlog that is kept
-	hint      admission.Hint
+	visit
+	ticket admission.Ticket
+	urgent bool // it may use the part of a backlog that is kept
 }
 
 // An intake is what the reader can accept.
@@ -35,26 +34,20 @@ type intake struct {
 // admitted. If so it has filled p, whose ticket is the caller's to end.
 func (g *Guard) screen(d *datagram, in intake, now admission.Instant, p *pass) bool {
 	r := g.rules.Load()
-	request := admission.Request{Addr: d.peer.Addr(), At: now, Keep: in.backlog != nil}
+	var request admission.Request
+	request.Addr, request.At, request.Keep = d.peer.Addr(), now, in.backlog != nil
 	op, reason := g.classify(r, d, in.size)
 	if op != nil {
 		request.Route = op.name
 	}
-	var v visit
-	if reason == 0 && r.config.Sessions != nil {
-		v = visit{datagram: d, operation: op, now: now}
-		if g.tag != nil {
-			v.tag = digest(g.tag(d.data))
-		}
-		reason = g.sessions.look(&v)
-		request.Verified = v.standing == proved
-		request.Keep = request.Keep || v.session == nil
-		if v.standing != stranger {
-			request.Class = admission.Critical
-		}
+	sessions := r.config.Sessions != nil
+	if reason == 0 && sessions {
+		p.visit = visit{datagram: d, operation: op, now: now}
+		reason = g.recognise(&p.visit, &request)
 	}
 	if reason == 0 && in.backlog != nil {
-		if p.urgent = op.urgent || v.standing != stranger; !in.backlog.hasRoom(r.config.Backlog, p.urgent) {
+		p.urgent = op.urgent || request.Class == admission.Critical
+		if !in.backlog.hasRoom(r.config.Backlog, p.urgent) {
 			reason = admission.Unavailable
 		}
 	}
@@ -64,15 +57,31 @@ func (g *Guard) screen(d *datagram, in intake, now admission.Instant, p *pass) b
 	}
 
 	ticket, decision := r.snapshot.Admit(request)
-	if !decision.Admitted() {
+	switch {
+	case !decision.Admitted():
 		return false
-	}
-	if v.datagram != nil && !g.enter(&v, ticket) {
+	case !sessions:
+		p.visit = visit{operation: op}
+	case !g.enter(&p.visit, ticket):
 		ticket.Done()
 		return false
 	}
-	p.ticket, p.operation, p.standing, p.hint = ticket, op, v.standing, v.hint
+	p.ticket = ticket
 	return true
+}
+
+// recognise finds the visit's session, and tells the request what that earns.
+func (g *Guard) recognise(v *visit, request *admission.Request) admission.Reason {
+	if g.tag != nil {
+		v.tag = digest(g.tag(v.data))
+	}
+	reason := g.sessions.look(v)
+	request.Verified = v.standing == proved
+	request.Keep = request.Keep || v.session == nil // for the sniffer, and a late refusal
+	if v.standing != stranger {
+		request.Class = admission.Critical
+	}
+	return reason
 }
 
 // classify checks d's size and finds its operation.
@@ -85,9 +94,12 @@ func (g *Guard) classify(r *rules, d *datagram, room int) (*operation, admission
 		return nil, admission.Malformed
 	}
 	var op *operation
-	if g.operation != nil {
+	switch {
+	case r.byName == nil:
+		return &r.operations[0], 0
+	case g.operation != nil:
 		op = r.byName[g.operation(d.data)]
-	} else {
+	default:
 		op = r.find(d.data)
 	}
 	switch {

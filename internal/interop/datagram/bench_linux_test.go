@@ -47,24 +47,40 @@ func (l *load) fill() {
 	must(l.last.WriteToUDPAddrPort(l.payload, to))
 }
 
-// measure reports what drain takes for each datagram of a round that is already
-// in the socket. The sending is not timed, and allocates nothing.
-func (l *load) measure(b *testing.B, before, drain func()) {
-	b.ReportAllocs()
-	b.ResetTimer()
-	var spent time.Duration
-	var n int
-	for ; n < b.N; n += round {
-		before()
-		l.fill()
-		start := time.Now()
-		drain()
-		spent += time.Since(start)
-	}
-	b.ReportMetric(float64(spent)/float64(n), "ns/op")
+// A reader drains a round that is already in its socket. The sending is not
+// timed, and allocates nothing.
+type reader struct {
+	*load
+	before, drain func()
 }
 
-func nothing() {}
+func (r reader) timeRound() time.Duration {
+	if r.before != nil {
+		r.before()
+	}
+	r.fill()
+	start := time.Now()
+	r.drain()
+	return time.Since(start)
+}
+
+// measure reports r's time for each datagram. Given a baseline it alternates
+// their rounds and reports the ratio too, which a machine's drift cannot skew.
+func (r reader) measure(b *testing.B, unit string, baseline *reader) {
+	b.ReportAllocs()
+	b.ResetTimer()
+	var spent, base time.Duration
+	var n int
+	for ; n < b.N; n += round {
+		if spent += r.timeRound(); baseline != nil {
+			base += baseline.timeRound()
+		}
+	}
+	b.ReportMetric(float64(spent)/float64(n), "ns/op")
+	if baseline != nil {
+		b.ReportMetric(float64(spent)/float64(base), unit)
+	}
+}
 
 func (l *load) wrap(c udpguard.Config) (*udpguard.Guard, *udpguard.Conn) {
 	g := must(udpguard.New(c, quietly))
@@ -114,19 +130,20 @@ func BenchmarkRefuseDatagram(b *testing.B) {
 			conn.ReadFrom(buf)
 		}
 		last := l.last.LocalAddr().(*net.UDPAddr).AddrPort()
-		l.measure(b, func() { g.Gate().Reset("address", last.Addr()) }, func() {
+		bare := newLoad(b)
+		reader{l, func() { g.Gate().Reset("address", last.Addr()) }, func() {
 			if _, from, err := conn.ReadFromUDPAddrPort(buf); from != last {
 				b.Fatalf("read from %v, %v", from, err)
 			}
-		})
+		}}.measure(b, "x-recvmmsg", &reader{bare, nil, bareLoop(bare.server)})
 	})
 	b.Run("recvmmsg", func(b *testing.B) {
 		l := newLoad(b)
-		l.measure(b, nothing, bareLoop(l.server))
+		reader{l, nil, bareLoop(l.server)}.measure(b, "", nil)
 	})
 	b.Run("ReadFrom+xrate+lru", func(b *testing.B) {
 		l, limiter := newLoad(b), peer.NewLRU(rate.Every(time.Hour), 1, 16384)
-		l.measure(b, nothing, func() {
+		reader{l, nil, func() {
 			for range round {
 				_, from, err := l.server.ReadFrom(buf)
 				if err != nil {
@@ -134,7 +151,7 @@ func BenchmarkRefuseDatagram(b *testing.B) {
 				}
 				limiter.Allow(string(from.(*net.UDPAddr).IP))
 			}
-		})
+		}}.measure(b, "", nil)
 	})
 }
 
@@ -154,22 +171,22 @@ func BenchmarkAdmitDatagram(b *testing.B) {
 			_, from, _ := conn.ReadFromUDPAddrPort(buf)
 			check(b, g.Verify(from))
 		}
-		l.measure(b, nothing, func() {
+		reader{l, nil, func() {
 			for range round {
 				if _, _, err := conn.ReadFromUDPAddrPort(buf); err != nil {
 					b.Fatal(err)
 				}
 			}
-		})
+		}}.measure(b, "", nil)
 	})
 	b.Run("ReadFrom", func(b *testing.B) {
 		l := newLoad(b)
-		l.measure(b, nothing, func() {
+		reader{l, nil, func() {
 			for range round {
 				if _, _, err := l.server.ReadFrom(buf); err != nil {
 					b.Fatal(err)
 				}
 			}
-		})
+		}}.measure(b, "", nil)
 	})
 }
