@@ -56,16 +56,27 @@ func TestAGrantEndsWithItsWindow(t *testing.T) {
 	}
 }
 
+// Each call either brings a full grant, or starts a pause of 100 ms.
 func TestAFloodOnAFastBucketIsNotFetchedTokenByToken(t *testing.T) {
 	t.Parallel()
-	a, _, _ := setup{}.pair(t, shared(admission.Limit{Rate: budget.PerSecond(5000), Burst: 6400}))
-	a.visit(admission.Request{Addr: alice, Cost: 6400})
-	admitted := 0
-	for admitted < 3000 {
-		admitted += a.count(1000, admission.Request{Addr: alice})
+	const instances, burst, warmUp = 8, 32_000, 20
+	server := testredis.Start(t)
+	var fleet []*instance
+	for range instances {
+		fleet = append(fleet, setup{}.at(t, server.Addr, shared(admission.Limit{Rate: budget.PerSecond(10_000), Burst: burst})))
 	}
-	if n := a.calls(); n > admitted/10 {
-		t.Errorf("%d calls for %d tokens", n, admitted)
+	fleet[0].visit(admission.Request{Addr: alice, Cost: burst})
+	began, admitted, calls := time.Now(), 0, 0
+	for admitted < 10_000 {
+		for _, in := range fleet {
+			admitted += in.count(200, admission.Request{Addr: alice})
+		}
+	}
+	for _, in := range fleet {
+		calls += in.calls()
+	}
+	if pauses := int(time.Since(began) / (100 * time.Millisecond)); calls > instances*(warmUp+pauses)+admitted/100 {
+		t.Errorf("%d calls for %d tokens in %v", calls, admitted, time.Since(began))
 	}
 }
 

@@ -48,7 +48,7 @@ type Config struct {
 	Recheck time.Duration
 
 	// MaxKeys bounds the keys that this instance caches grants, refusals and
-	// slots for, at about 600 bytes each; by default 65,536.
+	// slots for, at about 650 bytes each; by default 65,536.
 	MaxKeys int
 
 	// Logger gets one line when an outage starts and one when it ends; by

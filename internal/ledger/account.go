@@ -23,7 +23,7 @@ type account struct {
 	view     view
 	window   int64
 	heard    time.Duration
-	remember time.Duration // until when the view's refusals stand; 0 unless the server refused
+	remember time.Duration // until when the view's refusals stand; 0 unless the server ran short
 	paused   time.Duration // until when everything is refused; see pause
 	resets   uint64        // the shard's, when it was heard
 
@@ -267,7 +267,7 @@ func (a *account) hear(f *flight, op *Op, r *Reply, now time.Duration) {
 	refused := f.takers[r.Admitted:]
 	a.waiters = slices.Insert(a.waiters, 0, refused...)
 	switch {
-	case len(refused) > 0 || f.tried.made:
+	case len(refused) > 0 || f.tried.made || n.Count != 0 && r.Granted < op.Ahead:
 		a.remember, a.paused = now+config.Recheck, now+a.pause(now)
 		if r.Lent > 0 { // some of a grant may come back
 			a.remember = min(a.remember, now+r.Lent+busyMemory)

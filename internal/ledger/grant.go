@@ -19,7 +19,7 @@ const (
 	busyRequests = 8
 
 	// maxPause bounds how long a busy, empty bucket is left to refill.
-	maxPause = 50 * time.Millisecond
+	maxPause = 100 * time.Millisecond
 )
 
 // maxGrant returns the most tokens that an account takes ahead. Holds need a
@@ -59,14 +59,15 @@ func (d *demand) ahead(n *tracker.Numbers) int64 {
 	return min(max(d.this.tokens, d.was.tokens)/2, maxGrant(n))
 }
 
-// pause returns how long to leave an empty bucket alone after a refusal. A fast
-// bucket's retry time is shorter than a round trip, so a flood would otherwise
-// fetch its tokens one by one. They wait in the bucket meanwhile.
+// pause returns how long a busy key leaves its bucket alone, if that has less
+// than a grant left. A fast bucket's retry time is shorter than a round trip, so
+// a flood would otherwise have every instance fetch tokens as they come. They
+// wait in the bucket meanwhile, which fills at most half way.
 func (a *account) pause(now time.Duration) time.Duration {
 	n := &a.numbers
 	grant := a.demand.ahead(n)
-	if n.Count == 0 || grant == 0 {
+	if n.Count == 0 || grant == 0 || a.view.owed(n, now) <= float64(int64(n.Size)-grant) {
 		return 0
 	}
-	return min(a.view.wait(n, float64(int64(n.Size)-grant), now), maxPause)
+	return min(a.view.wait(n, float64(n.Size/2), now), maxPause)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"net/netip"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -26,15 +27,14 @@ const callers = 32
 // without the server for want of an answer, to the benchmark.
 type limiter func(netip.Addr) bool
 
-func weir(b *testing.B, client *redis.Client, rate budget.Rate) limiter {
+func weir(b *testing.B, client *redis.Client, l admission.Limit) limiter {
+	l.Name, l.By, l.Scope = "shared", admission.ByAddress, admission.Shared
 	quiet := slog.New(slog.DiscardHandler)
 	store, err := redisbudget.New(client, redisbudget.Config{Secret: "sixteen bytes or more", Timeout: 2 * time.Second, Logger: quiet})
 	if err != nil {
 		b.Fatal(err)
 	}
-	gate, err := admission.New(admission.Policy{Limits: []admission.Limit{
-		{Name: "shared", By: admission.ByAddress, Rate: rate, Scope: admission.Shared},
-	}}, admission.WithStore(store), admission.WithLogger(quiet))
+	gate, err := admission.New(admission.Policy{Limits: []admission.Limit{l}}, admission.WithStore(store), admission.WithLogger(quiet))
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -65,7 +65,7 @@ func redisRate(b *testing.B, client *redis.Client, rate budget.Rate) limiter {
 
 func beside(b *testing.B, run func(*testing.B, func(*redis.Client, budget.Rate) limiter)) {
 	b.Run("weir", func(b *testing.B) {
-		run(b, func(c *redis.Client, r budget.Rate) limiter { return weir(b, c, r) })
+		run(b, func(c *redis.Client, r budget.Rate) limiter { return weir(b, c, admission.Limit{Rate: r}) })
 	})
 	b.Run("redis_rate", func(b *testing.B) {
 		run(b, func(c *redis.Client, r budget.Rate) limiter { return redisRate(b, c, r) })
@@ -167,10 +167,38 @@ func BenchmarkLoneCaller(b *testing.B) {
 		server := testredis.Start(b)
 		allow := build(connect(b, server.Addr, 1), budget.PerHour(1))
 		allow(netip.IPv6Loopback())
-		before := server.Info("memory", "used_memory")
+		before, heap := server.Info("memory", "used_memory"), heapBytes()
 		for i := 0; b.Loop(); i++ {
 			allow(address(i))
 		}
 		b.ReportMetric((server.Info("memory", "used_memory")-before)/float64(b.N), "server-B/key")
+		b.ReportMetric((heapBytes()-heap)/float64(b.N), "heap-B/key")
 	})
+}
+
+func heapBytes() float64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc)
+}
+
+// A thousand instances take and free slots of one key, the costliest use that a
+// fleet has for the server. They share a client, to spare the machine's sockets.
+func BenchmarkThousandInstances(b *testing.B) {
+	const instances = 1000
+	server := testredis.Start(b)
+	client := connect(b, server.Addr, callers)
+	fleet := make([]limiter, instances)
+	for i := range fleet {
+		fleet[i] = weir(b, client, admission.Limit{Concurrency: instances})
+		fleet[i](address(0))
+	}
+	cpu := serverTime(server)
+	for i := 0; b.Loop(); i++ {
+		if !fleet[i%instances](address(0)) {
+			b.Fatal("refused")
+		}
+	}
+	b.ReportMetric(1e9*(serverTime(server)-cpu)/float64(b.N), "server-ns/op")
 }
