@@ -66,7 +66,7 @@ func (d *Document) decodeStruct(at string, n *yaml.Node, v reflect.Value) {
 	fields, pairs := Fields(v.Type()), d.pairs(at, n)
 	for _, p := range pairs {
 		if i := slices.IndexFunc(fields, func(f Field) bool { return f.Key == p.key }); i >= 0 {
-			d.decode(child(at, p.key), p.line, p.value, v.FieldByIndex(fields[i].index), fields[i].form)
+			d.decode(child(at, p.key), p.line, p.value, v.FieldByIndex(fields[i].Index), fields[i].form)
 			continue
 		}
 		if d.truncated {
@@ -80,7 +80,7 @@ func (d *Document) decodeStruct(at string, n *yaml.Node, v reflect.Value) {
 		d.addf(p.line, at, "%.64q: unknown key; did you mean %s?", p.key, meant.Key)
 		// Reading it as what was meant spares a second fault about the missing setting.
 		if !slices.ContainsFunc(pairs, func(q pair) bool { return q.key == meant.Key }) {
-			d.decode(child(at, meant.Key), p.line, p.value, v.FieldByIndex(meant.index), meant.form)
+			d.decode(child(at, meant.Key), p.line, p.value, v.FieldByIndex(meant.Index), meant.form)
 		}
 	}
 }
@@ -95,7 +95,7 @@ func unknownKeyRemedy(key string, fields []Field) string {
 	var keys, holders []string
 	for _, f := range fields {
 		keys = append(keys, f.Key)
-		if slices.Contains(Keys(f.Type), key) || slices.Contains(Keys(f.Type), "[]."+key) {
+		if holds(f.Type, key) {
 			holders = append(holders, f.Key)
 		}
 	}

@@ -9,11 +9,11 @@ import (
 
 // A Field is a setting of a struct.
 type Field struct {
-	Key  string
-	Type reflect.Type
+	Key   string
+	Type  reflect.Type
+	Index []int // for FieldByIndex
 
-	index []int
-	form  form
+	form form
 }
 
 // A form is what a field's weir tag says of its numbers.
@@ -37,8 +37,8 @@ func Fields(t reflect.Type) []Field {
 		switch {
 		case strings.Contains(options, "inline"):
 			for _, inner := range Fields(f.Type) {
-				if !hidden[inner.Key] && !hidden[f.Type.FieldByIndex(inner.index).Name] {
-					inner.index = slices.Concat(f.Index, inner.index)
+				if !hidden[inner.Key] && !hidden[f.Type.FieldByIndex(inner.Index).Name] {
+					inner.Index = slices.Concat(f.Index, inner.Index)
 					fields = append(fields, inner)
 				}
 			}
@@ -50,28 +50,12 @@ func Fields(t reflect.Type) []Field {
 	return fields
 }
 
-// Keys returns the path of every setting under a struct type, with "[]" for any
-// item of a list and "*" for any key of a map.
-func Keys(t reflect.Type) (paths []string) {
-	var walk func(at string, t reflect.Type)
-	walk = func(at string, t reflect.Type) {
-		switch {
-		case isScalar(t):
-		case t.Kind() == reflect.Struct:
-			for _, f := range Fields(t) {
-				paths = append(paths, child(at, f.Key))
-				walk(child(at, f.Key), f.Type)
-			}
-		case t.Kind() == reflect.Map:
-			walk(at+".*", t.Elem())
-		case t.Kind() == reflect.Slice:
-			walk(at+"[]", t.Elem())
-		default:
-			walk(at, t.Elem())
-		}
+// holds reports whether a setting of type t, or each item in it, has the key.
+func holds(t reflect.Type, key string) bool {
+	if t.Kind() == reflect.Slice || t.Kind() == reflect.Pointer {
+		t = t.Elem()
 	}
-	walk("", t)
-	return paths
+	return t.Kind() == reflect.Struct && slices.ContainsFunc(Fields(t), func(f Field) bool { return f.Key == key })
 }
 
 // isScalar reports whether a file writes values of type t as one piece of text.

@@ -35,7 +35,7 @@ func flatten(all []Setting, at string, v reflect.Value, f form) []Setting {
 		all = flatten(all, at, v.Elem(), f)
 	case t.Kind() == reflect.Struct:
 		for _, field := range Fields(t) {
-			all = flatten(all, child(at, field.Key), v.FieldByIndex(field.index), field.form)
+			all = flatten(all, child(at, field.Key), v.FieldByIndex(field.Index), field.form)
 		}
 	case t.Kind() == reflect.Map:
 		keys := v.MapKeys()

@@ -1,0 +1,119 @@
+package config_test
+
+import (
+	"errors"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/admission"
+	"github.com/weir/weir/config"
+	"github.com/weir/weir/internal/policyfile"
+	"github.com/weir/weir/udpguard"
+)
+
+// headings names the table in the reference for each struct of the file.
+var headings = map[string]string{
+	"config.File": "Top level", "budget.Keys": "Keys", "admission.Countries": "Countries",
+	"admission.Limit": "Limit", "admission.Plan": "Plan", "httpguard.Config": "HTTP", "httpguard.Route": "HTTP route",
+	"udpguard.Config": "UDP", "udpguard.Operation": "UDP operation", "udpguard.Pattern": "UDP pattern",
+	"udpguard.Sessions": "UDP sessions", "tcpguard.Config": "TCP",
+}
+
+// A row is a setting's place in the reference.
+type row struct{ heading, key string }
+
+// eachSetting walks the yaml tags under v. An empty list, map or pointer stands
+// for one zero value, so that every setting is reached.
+func eachSetting(v reflect.Value, visit func(row, reflect.Value)) {
+	t := v.Type()
+	switch t.Kind() {
+	case reflect.Pointer:
+		if v.IsNil() {
+			v = reflect.New(t.Elem())
+		}
+		eachSetting(v.Elem(), visit)
+	case reflect.Slice, reflect.Map:
+		eachSetting(reflect.Zero(t.Elem()), visit)
+		for _, item := range v.Seq2() {
+			eachSetting(item, visit)
+		}
+	case reflect.Struct:
+		for _, f := range policyfile.Fields(t) {
+			r := row{headings[t.String()], f.Key}
+			in := func(common reflect.Type) bool {
+				return slices.ContainsFunc(policyfile.Fields(common), func(c policyfile.Field) bool { return c.Key == f.Key })
+			}
+			switch {
+			case f.Type == reflect.TypeFor[[]admission.Route]():
+				continue // a fault in every guard
+			case t.Name() == "Config" && f.Key != "routes" && in(reflect.TypeFor[admission.Policy]()):
+				r.heading = "Every section"
+			case (t.Name() == "Route" || t.Name() == "Operation") && in(reflect.TypeFor[admission.Route]()):
+				r.heading = "Every route and operation"
+			}
+			visit(r, v.FieldByIndex(f.Index))
+			eachSetting(v.FieldByIndex(f.Index), visit)
+		}
+	}
+}
+
+// reference returns the default that the reference gives for each setting.
+func reference(t *testing.T) map[row]string {
+	rows, heading := map[row]string{}, ""
+	tableRow := regexp.MustCompile("^\\| `(\\w+)` \\|([^|]*)\\|")
+	for line := range strings.Lines(read(t, "../docs/policy.md")) {
+		if strings.HasPrefix(line, "#") {
+			heading = strings.Trim(line, "# \r\n")
+		} else if m := tableRow.FindStringSubmatch(line); m != nil {
+			rows[row{heading, m[1]}] = strings.TrimSpace(m[2])
+		}
+	}
+	return rows
+}
+
+func TestTheReferenceAndTheFixtureHaveEverySetting(t *testing.T) {
+	fixture, err := config.Load("testdata/v1.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	used := map[row]bool{}
+	eachSetting(reflect.ValueOf(fixture), func(r row, v reflect.Value) { used[r] = used[r] || !v.IsZero() })
+	documented := reference(t)
+	for r := range used {
+		if _, ok := documented[r]; !ok {
+			t.Errorf("docs/policy.md lacks a row for %s under the heading %q", r.key, r.heading)
+		}
+		if !used[r] {
+			t.Errorf("testdata/v1.yaml does not set %s (%s); add it, and run the tests with -update", r.key, r.heading)
+		}
+	}
+	for r := range documented {
+		if _, ok := used[r]; !ok {
+			t.Errorf("docs/policy.md has %s under %q, which is no setting", r.key, r.heading)
+		}
+	}
+}
+
+func TestTheReferenceGivesTheRealDefaults(t *testing.T) {
+	var f config.File
+	var errs [3]error
+	f.HTTP, errs[0] = f.HTTP.Resolve()
+	f.UDP, errs[1] = udpguard.Config{Sessions: &udpguard.Sessions{}}.Resolve()
+	f.TCP, errs[2] = f.TCP.Resolve()
+	if err := errors.Join(errs[:]...); err != nil {
+		t.Fatal(err)
+	}
+	actual := map[string]string{}
+	for _, s := range policyfile.Flatten(f) {
+		actual[s.Path] = "`" + s.Text + "`"
+	}
+	prefixes := map[string]string{"Every section": "http.", "Keys": "http.keys.", "HTTP": "http.", "UDP": "udp.", "UDP sessions": "udp.sessions.", "TCP": "tcp."}
+	for r, given := range reference(t) {
+		if prefix, ok := prefixes[r.heading]; ok && strings.HasPrefix(given, "`") && given != actual[prefix+r.key] {
+			t.Errorf("docs/policy.md gives %s for %s, but the default is %s", given, prefix+r.key, actual[prefix+r.key])
+		}
+	}
+}
