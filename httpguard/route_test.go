@@ -122,3 +122,21 @@ func TestARouteDroppedByAnEarlierPrepareFailsClosed(t *testing.T) {
 	commit()
 	equal(t, "code", s.want(500, "GET /").problem(t).Code, "unknown_route")
 }
+
+func TestAnOddPathMeetsEveryIdentityLimitAndTheBrake(t *testing.T) {
+	brake := newBrake(t)
+	c := shared(window("everywhere", byKey, 9))
+	c.Routes = []httpguard.Route{
+		{Name: "api", Match: []string{"/api/"}, Limits: limits(window("per-key", byKey, 9))},
+		{Name: "hook", Match: []string{"/hook"}, Class: admission.Isolated, Limits: limits(window("per-sender", byKey, 9))},
+	}
+	g := newRig(t, c, admission.WithBrake(brake))
+	inMemory(t, g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		identifyAs("key")(w, r)
+		setBrake(t, brake, admission.BrakeStopNow, "")
+		eventually(t, "the brake cancels the request", func() bool { return r.Context().Err() != nil })
+	}))).want(200, "GET /api/../hook")
+	for _, name := range []string{"everywhere", "per-key", "per-sender"} {
+		equal(t, "charged to "+name, g.limit(name).Charged, 1)
+	}
+}

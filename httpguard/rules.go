@@ -1,7 +1,6 @@
 package httpguard
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"net/http"
@@ -146,15 +145,9 @@ func (s *rules) merge(readings []*pattern.Pattern[*route]) *route {
 		!slices.ContainsFunc(merged.via, func(rt *route) bool { return rt.name != first.name }) {
 		return first.withCache(nil) // several patterns of one route
 	}
-	// The identity stage is that of the last route entered, so end on the most
-	// specific one that has no privilege.
-	rank := func(rt *route) int {
-		if rt.privileged {
-			return 0
-		}
-		return 1
+	if merged.via[len(merged.via)-1].privileged {
+		merged.via = append(merged.via, s.fallback) // the brake goes by the last route entered
 	}
-	slices.SortStableFunc(merged.via, func(a, b *route) int { return cmp.Compare(rank(a), rank(b)) })
 	return merged
 }
 
