@@ -193,3 +193,14 @@ func (w *deadlineWriter) SetReadDeadline(time.Time) error {
 	w.deadlines++
 	return nil
 }
+
+func TestADeclaredBodyIsBoundedWithoutWrapping(t *testing.T) {
+	overBoth(t, func(t *testing.T, version func(*httptest.Server)) {
+		g := newRig(t, httpguard.Config{})
+		onSocket(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			g.Wrap(http.HandlerFunc(func(gotW http.ResponseWriter, gotR *http.Request) {
+				equal(t, "passed on as it came", gotW == w && gotR == r, true)
+			})).ServeHTTP(w, r)
+		}), version).want(200, "POST /", sized(10))
+	})
+}
