@@ -152,7 +152,7 @@ func (g *Guard) Route(name string) func(http.Handler) http.Handler {
 	g.bound[name] = true
 	g.routed.Store(true)
 	return func(next http.Handler) http.Handler {
-		cache := new(healthCache) // each handler has a status of its own
+		cache := &healthCache{route: name} // each handler has a status of its own
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			s := g.rules.Load()
 			outer := visitOf(r).under(g)

@@ -32,11 +32,17 @@ func (g *Guard) healthState() healthState {
 
 // A healthCache keeps the last status of one health check.
 type healthCache struct {
+	route string
+
 	mu      sync.Mutex
 	status  int // 0 before the first
 	at      admission.Instant
 	state   healthState
 	running chan struct{} // closed when the check in progress ends; nil if there is none
+
+	flaps     uint64 // changes between passing and failing
+	logged    int    // of them, in the minute that ends at logsUntil
+	logsUntil admission.Instant
 }
 
 func (rt *route) cacheable(r *http.Request) bool {
@@ -46,10 +52,32 @@ func (rt *route) cacheable(r *http.Request) bool {
 // record notes the status of a check that began in the given state. A 4xx
 // speaks of the request and not of the server, so it must not reach others.
 func (c *healthCache) record(g *Guard, state healthState, status int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if status/100 != 4 && state == g.healthState() {
-		c.status, c.at, c.state = status, g.gate.Now(), state
+		c.store(g, state, status)
+	}
+}
+
+// store starts a new period. A 4xx is kept only for want of any other status.
+func (c *healthCache) store(g *Guard, state healthState, status int) {
+	const linesPerMinute = 4
+	now := g.gate.Now()
+	c.mu.Lock()
+	if status/100 == 4 {
+		status = cmp.Or(c.status, status)
+	}
+	flapped := c.status != 0 && (c.status < 400) != (status < 400)
+	c.status, c.at, c.state = status, now, state
+	if flapped {
+		if now >= c.logsUntil {
+			c.logged, c.logsUntil = 0, now+admission.Instant(time.Minute)
+		}
+		c.flaps++
+		c.logged++
+	}
+	due, flaps := flapped && c.logged <= linesPerMinute, c.flaps
+	c.mu.Unlock()
+	if due {
+		g.gate.Logger().Warn("weir: health changed", "route", c.route, "status", status, "flaps", flaps)
 	}
 }
 
@@ -90,12 +118,9 @@ func (c *healthCache) check(g *Guard, state healthState, w http.ResponseWriter, 
 	defer cancel()
 	status := http.StatusInternalServerError // stands if the handler panics
 	defer func() {
+		c.store(g, state, status)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if status/100 != 4 || c.status == 0 {
-			c.status = status
-		}
-		c.at, c.state = g.gate.Now(), state
 		close(c.running)
 		c.running = nil
 	}()

@@ -3,7 +3,9 @@ package httpguard_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -43,6 +45,21 @@ func TestAProbeOverBudgetGetsTheLastStatus(t *testing.T) {
 	}
 	equal(t, "cached", g.route("health").Cached, 19)
 	s.want(429, "POST /readyz")
+}
+
+func TestHealthFlapsMakeAFewLogLines(t *testing.T) {
+	var log strings.Builder
+	g := newRig(t, routes(httpguard.Route{Preset: httpguard.Health, Match: []string{"/healthz"}}),
+		admission.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	s := inMemory(t, g.Wrap(echoStatus))
+	for range 31 {
+		for _, status := range []int{200, 204, 503, 500} {
+			s.want(status, fmt.Sprint("GET /healthz?status=", status))
+		}
+		g.advance(2 * time.Second)
+	}
+	equal(t, "lines", strings.Count(log.String(), "health changed"), 4+2)
+	contains(t, log.String(), "route=health status=503 flaps=1\n", "route=health status=200 flaps=60\n")
 }
 
 func TestEachCheckHasItsOwnStatus(t *testing.T) {

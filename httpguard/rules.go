@@ -80,12 +80,12 @@ func (s *rules) add(at string, r Route, faults *fault.List) {
 		s.boundMaxBody = max(s.boundMaxBody, rt.maxBody)
 	}
 	if r.CacheStatus {
-		rt.health = new(healthCache)
+		rt.health = &healthCache{route: r.Name}
 	}
 	for i, text := range r.Match {
 		at, matched := fmt.Sprintf("%smatch[%d]", at, i), rt
 		if r.CacheStatus {
-			matched = rt.withCache(new(healthCache))
+			matched = rt.withCache(&healthCache{route: r.Name})
 		}
 		p, err := s.patterns.Add(text, matched)
 		if faults.Add(at, err); err == nil && r.CacheStatus && !p.OnePath() {
