@@ -1,6 +1,8 @@
 package admission
 
 import (
+	"net/netip"
+
 	"github.com/weir/weir/internal/tracker"
 	"github.com/weir/weir/keying"
 )
@@ -52,8 +54,21 @@ func (s *Snapshot) admit(r *Request) (Ticket, Decision) {
 		t, end = Ticket{rec, rec.generation, needs}, opened
 	}
 	rt.tally.add(end)
-	st.report(rt, r.Addr)
+	if d.Reason != 0 || st.overflowed != nil {
+		st.reportFor(t, rt, r.Addr)
+	}
 	return t, st.decision
+}
+
+// reportFor is report while the caller does not have its ticket yet, and so
+// could not free it if an observer or a logger panicked.
+func (st *stage) reportFor(t Ticket, rt *route, addr netip.Addr) {
+	defer func() {
+		t.Succeed()
+		t.Done()
+	}()
+	st.report(rt, addr)
+	t = Ticket{}
 }
 
 // ordinary reports whether the request asks for nothing special.

@@ -21,13 +21,14 @@ type Request struct {
 	// whether the request may use the reserves.
 	Class Class
 
-	// At, unless 0, saves reading the clock for each request of a batch.
+	// At, unless 0, saves reading the clock for each request of a batch. It
+	// must come from Gate.Now: a later time would stop budgets from refilling.
 	At Instant
 
-	// Quota, unless nil, is kept up to date by Admit and by the ticket's later
-	// stages. It describes the limit that refused, or else the enforced rate or
-	// window that has the least left. If there is none it stays as it was, and
-	// for a limit that has only a concurrency cap its Size is 0.
+	// Quota, unless nil, points to a zero Quota that Admit and the ticket's
+	// later stages keep up to date. It describes the limit that refused, or
+	// else the enforced rate or window, failure budgets aside, that has the
+	// least left. Its Size is 0 if that is no rate or window.
 	Quota *Quota
 
 	// Verified says that a datagram's sender has proved its address. Its

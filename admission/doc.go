@@ -14,10 +14,13 @@
 //
 // [Gate.Admit] runs the first two.
 //
+// [Protocol], [Snapshot], [Needs] and [Instant], and the ticket's Enter, Refuse,
+// Object, Report and Sniff, are for the authors of guards.
+//
 // # Promises
 //
-// Within one process, the tracked keys never pass the policy's ceiling, and a
-// key that owes something or has work in flight is never dropped. No limit
+// Within one process, the tracked keys never pass the policy's ceiling (a
+// lowered one, once the tables have drained), and a key that owes something or has work in flight is never dropped. No limit
 // admits more than it allows, under any interleaving. A stage charges all its
 // limits or none, so a refusal spends nothing and adds no key. Ordinary
 // traffic cannot spend what is reserved for critical work. No credential or

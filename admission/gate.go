@@ -50,7 +50,9 @@ func (pr Protocol) New(p Policy, opts ...Option) (*Gate, error) {
 
 // Update puts p in force, all at once, or changes nothing and returns its
 // faults. Clients keep what they have spent, in tokens, on every limit whose
-// name and key are the same.
+// name and key are the same; a debt runs off at the old rate until its client is
+// next seen. A key table whose share shrinks evicts nobody, and takes no new keys
+// until it has drained.
 //
 // Update the gate of a guard through the guard.
 func (g *Gate) Update(p Policy) error {

@@ -24,10 +24,7 @@ func (g *Gate) Peek(limit string, addr netip.Addr, ids ...keying.Identity) (Quot
 		level, err := g.store.Peek(l.budget(&spec, key, false))
 		return l.quota(level), l.storeError(err)
 	}
-	var c tracker.Claim
-	l.tracker.Lock(&c, &spec, key, false, g.clock.Now())
-	defer c.Unlock()
-	return l.quota(c.Level(&spec)), nil
+	return l.quota(l.tracker.Peek(&spec, key, g.clock.Now())), nil
 }
 
 // Reset forgives what a client has spent of the named limit, and lifts its

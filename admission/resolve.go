@@ -24,7 +24,8 @@ func (pr Protocol) Resolve(p Policy) (Policy, error) {
 }
 
 // MaxBytes returns the most memory that the key tables of a resolved policy can
-// take. Each banned key adds about 30 bytes.
+// take. Each banned key adds about 30 bytes, and after an update tables may hold
+// what the old policy allowed until they have drained.
 func (p Policy) MaxBytes() int64 {
 	keyed := p.keyedLimits()
 	if keyed == 0 {
@@ -189,9 +190,13 @@ func (c *compiler) compileRoute(at string, r *Route, own, shared []*limit) {
 	}
 	compiled := newRoute(*r, slices.Concat(shared, own))
 	compiled.allow = addrlist.Load(at+".allow", r.Allow, "", nil, &c.faults)
-	compiled.expectsIdentity = slices.ContainsFunc(own, func(l *limit) bool { return l.identity != "" })
-	for _, l := range compiled.source {
-		if most := l.spec.MaxCost(compiled.critical); r.Cost > max(most, 1) {
+	compiled.expected = slices.DeleteFunc(own, func(l *limit) bool { return l.identity == "" })
+	for _, l := range slices.Concat(compiled.source, compiled.identity) {
+		most := l.spec.MaxCost(compiled.critical)
+		for _, plan := range l.plans {
+			most = max(most, plan.MaxCost(compiled.critical))
+		}
+		if r.Cost > max(most, 1) {
 			c.faults.Addf(at+".cost", "%d is more than limit %q ever has for this route (%d); lower the cost or raise the limit", r.Cost, l.name, most)
 		}
 	}

@@ -15,6 +15,7 @@ type route struct {
 
 	// The limits of the two charging stages, each in lock order.
 	source, identity []*limit
+	expected         []*limit // its own limits by identity
 
 	// sole is set if an ordinary request has nothing to do but spend one token of it.
 	sole *limit
@@ -29,7 +30,6 @@ type route struct {
 	open                         bool // the brake does not apply
 	sharesSource, sharesIdentity bool // the stage has a shared limit
 	screened                     bool // the policy or the options give the screen stage work
-	expectsIdentity              bool // one of its own limits is by identity
 }
 
 // A routeState outlives updates of its route.
@@ -88,6 +88,7 @@ func (rt *route) after(from *route) *route {
 	}
 	both := *rt
 	both.identity = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(rt.identity, from.identity)), lockOrder))
+	both.expected = slices.Concat(rt.expected, from.expected)
 	both.needs |= needIdentity
 	both.sharesIdentity = rt.sharesIdentity || from.sharesIdentity
 	return &both

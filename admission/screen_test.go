@@ -93,6 +93,27 @@ func TestAShadowedLimitDoesNotWeakenTheOthers(t *testing.T) {
 	want(t, "refuser", r.ask(from(alice)).Limit, "address")
 }
 
+func TestABanBegunInShadowModeIsNeverEnforced(t *testing.T) {
+	l := perAddress(budget.PerSecond(1))
+	l.Ban = time.Hour
+	r := newRig(t, limits(l), WithShadow(true))
+	r.admits(2, from(alice))
+	r.clock.Advance(time.Minute)
+	want(t, "predicted", r.ask(from(alice)).Reason, Banned)
+	want(t, "error", r.SetShadow("", false), nil)
+	want(t, "enforced", r.ask(from(alice)), Decision{})
+}
+
+func TestAPanickingObserverLeaksNoSlot(t *testing.T) {
+	r := newRig(t, limits(Limit{Name: "trial", By: ByAddress, Rate: budget.PerHour(1), Mode: Shadow}, Limit{Name: "slots", By: ByGlobal, Concurrency: 2}),
+		WithObserver(func(Event) { panic("observer") }))
+	defer func() {
+		want(t, "panic", recover(), "observer")
+		want(t, "in flight", r.limit("slots").InFlight, 0)
+	}()
+	r.admits(2, from(alice))
+}
+
 func TestTheKillSwitchOutlivesUpdates(t *testing.T) {
 	p := limits(perAddress(budget.PerHour(1)))
 	r := newRig(t, p, WithShadow(true))
@@ -168,6 +189,11 @@ func TestSniffing(t *testing.T) {
 		want(t, fmt.Sprint(i, step.first), sniff(step.first, step.more), step.reason)
 	}
 	want(t, "stats", r.Stats().Sniffs, SniffStats{Unrecognised: 2, Recognised: 3, Rejected: 1, Errors: 1})
+	r.clock.Advance(time.Hour)
+	ticket := r.start(Request{Keep: true})
+	ticket.Sniff([]byte("c.example"), false)
+	ticket.Identify(keying.ID("host", "a.example"))
+	want(t, "a host that the application supplied", sniff("a.example", false), RateLimited)
 	r.update(Policy{SniffErrors: Allow})
 	want(t, "a trap, allowed", sniff("trap", true), 0)
 }

@@ -79,7 +79,7 @@ func (st *stage) rehearse(l *limit, spec *tracker.Spec, key keying.Key, cost int
 	case l.shared():
 		p.local = append(p.local, l)
 		p.asks = append(p.asks, ask{limit: l, spec: *spec, shadow: shadow, request: ledger.Request{
-			Budget: l.budget(spec, key, st.critical), Cost: cost, MayBan: st.mayBan, Hasty: st.hasty,
+			Budget: l.budget(spec, key, st.critical), Cost: cost, MayBan: st.mayBan && !shadow, Hasty: st.hasty,
 		}})
 	case st.affords(l, spec, key, cost, shadow):
 		p.local = append(p.local, l)
@@ -100,7 +100,7 @@ func (l *limit) budget(spec *tracker.Spec, key keying.Key, critical bool) ledger
 
 // affords judges a local limit and spends nothing.
 func (st *stage) affords(l *limit, spec *tracker.Spec, key keying.Key, cost int, shadow bool) bool {
-	var c tracker.Claim
+	c := tracker.Claim{Shadow: shadow}
 	l.tracker.Lock(&c, spec, key, st.critical, st.now)
 	defer c.Unlock()
 	verdict, wait := c.Judge(spec, cost, st.mayBan)

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/weir/weir/keying"
@@ -16,8 +17,8 @@ type sniffCounts struct {
 func (g *Gate) Sniffs() bool { return g.sniffer != nil }
 
 // Sniff shows a peer's first bytes to the gate's sniffer, and identifies the
-// request with the hint as "host" and "key". The ticket must come from a
-// request with Keep.
+// request with the hint as "host" and "key". A later Identify under those
+// names is charged as well. The ticket must come from a request with Keep.
 //
 // With more, an Unrecognised answer is not final: nothing is counted or
 // charged, and the caller asks again when it has more bytes, or without more.
@@ -54,5 +55,11 @@ func (t Ticket) Sniff(first []byte, more bool) (Hint, Decision) {
 	if hint.Verdict == Unrecognised {
 		hint = Hint{}
 	}
-	return hint, t.Identify(keying.ID("host", hint.Host), keying.ID("key", hint.Key))
+	d := t.Identify(keying.ID("host", hint.Host), keying.ID("key", hint.Key))
+	if rec := t.lock(); rec != nil {
+		// A peer's own claim must not stand in for what the application learns.
+		rec.charged = slices.DeleteFunc(rec.charged, func(l *limit) bool { return l.identity != "" })
+		rec.mu.Unlock()
+	}
+	return hint, d
 }

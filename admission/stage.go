@@ -107,8 +107,8 @@ func (st *stage) claim(l *limit, spec *tracker.Spec, key keying.Key, cost int, r
 		st.rehearse(l, spec, key, cost, rest, ids)
 		return
 	}
-	var c tracker.Claim
 	d, shadow := &st.decision, st.shadows(l)
+	c := tracker.Claim{Shadow: shadow}
 	l.tracker.Lock(&c, spec, key, st.critical, st.now)
 	if c.Overflowed() {
 		st.overflowed = l

@@ -159,6 +159,28 @@ func TestAChangeOfPlanKeepsTheDebtInTokens(t *testing.T) {
 	want(t, "a second later", r.admits(100, from(alice), id.WithPlan("pro")), 30)
 }
 
+func TestPeekingOnAnotherPlanForgivesNothing(t *testing.T) {
+	r := newRig(t, limits(Limit{Name: "l", By: ByIdentity("tenant"), Rate: budget.PerSecond(100)}))
+	id := keying.ID("tenant", "acme")
+	slow := id.WithLowered(keying.Lowered{Count: 10, Per: time.Hour})
+	r.admits(10, from(alice), slow)
+	q, _ := r.Peek("l", netip.Addr{}, id)
+	want(t, "tokens", q.Remaining, 90)
+	r.clock.Advance(time.Second)
+	want(t, "admitted", r.admits(10, from(alice), slow), 0)
+}
+
+func TestATenantsOwnLimitCannotPutARowInDebtForLong(t *testing.T) {
+	for _, l := range []Limit{{Rate: budget.PerSecond(100)}, {Window: budget.PerSecond(100)}} {
+		l.Name, l.By = "l", ByIdentity("tenant")
+		r := newRig(t, Policy{Keys: budget.Keys{Max: 1, OverflowRows: 1}, Limits: []Limit{l}})
+		r.ask(from(alice), keying.ID("tenant", "first"))
+		want(t, "on the row", r.admits(5, from(alice), keying.ID("tenant", "slow").WithLowered(keying.Lowered{Count: 1, Per: 1000 * time.Hour})), 1)
+		r.clock.Advance(time.Second)
+		want(t, "a stranger", r.admits(200, from(alice), keying.ID("tenant", "stranger")), 100)
+	}
+}
+
 func TestAGoodLoginDoesNotEraseFailures(t *testing.T) {
 	r := newRig(t, limits(guesses))
 	good := r.start(from(alice))

@@ -12,7 +12,7 @@ import (
 
 // A Ticket stands for an admitted request. It is a small value whose copies
 // are the same ticket, and it is safe for concurrent use. After Done, and on
-// the zero Ticket, every method does nothing and admits.
+// the zero Ticket, every method does nothing, and only Refuse and Object refuse.
 //
 // A request that holds nothing and needs nothing gets the zero Ticket.
 type Ticket struct {
@@ -83,8 +83,9 @@ func (t Ticket) Needs() Needs {
 }
 
 // Identify runs the identity stage: it charges the limits of the identities
-// given, all or none. Calls add up, and charge each limit once. After a refusal
-// the work must stop, and Done is still due.
+// given, all or none. Calls add up, and charge each limit once, for the first
+// value given under its name. After a refusal the work must stop, and Done is
+// still due.
 func (t Ticket) Identify(ids ...keying.Identity) Decision {
 	rec := t.lock()
 	if rec == nil {
@@ -100,8 +101,8 @@ func (t Ticket) Identify(ids ...keying.Identity) Decision {
 			}
 		}
 	}
-	for _, l := range rt.identity {
-		rec.identified = rec.identified || !l.guardWide && l.identityIn(ids) != nil
+	for _, l := range rt.expected {
+		rec.identified = rec.identified || l.identityIn(ids) != nil
 	}
 	if st.decision.Admitted() {
 		st.run(rt.snapshot.gate, rt.identity, rt.sharesIdentity, ids)
@@ -111,7 +112,8 @@ func (t Ticket) Identify(ids ...keying.Identity) Decision {
 
 // Enter moves the request to another route, or with "" out of any, for routers
 // that learn the route after the policy's Limits were charged. It screens the
-// request and charges the route's source limits, except those charged already.
+// request and charges the route's source limits, except those charged already,
+// which keep the cost that they were charged.
 // The limits by identity of the routes left behind still apply.
 //
 // The ticket must come from a request with Keep; the one returned is the same
@@ -247,7 +249,7 @@ func (t Ticket) Report(o Outcome) {
 		rec.end = counter(min(o, ServerError))
 	}
 	rt := rec.route
-	missed := o == OK && rt.expectsIdentity && !rec.identified && !rec.refused
+	missed := o == OK && len(rt.expected) > 0 && !rec.identified && !rec.refused
 	rec.identified = rec.identified || missed
 	rec.mu.Unlock()
 	if missed && rt.unidentified.Add(1) == 1 {

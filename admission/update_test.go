@@ -2,6 +2,7 @@ package admission_test
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -170,5 +171,23 @@ func TestAResolvedPolicyIsCompleteAndLeavesItsSourceAlone(t *testing.T) {
 	want(t, "the source's burst", p.Routes[0].Limits[0].Burst+plans["pro"].Burst, 0)
 	if n := resolved.MaxBytes(); n < 42<<20 || n > 48<<20 {
 		t.Errorf("MaxBytes = %d", n)
+	}
+}
+
+func TestRaisingTheCeilingOfAFullTableMakesRoom(t *testing.T) {
+	policy := func(keys int) Policy {
+		return Policy{Keys: budget.Keys{Max: keys, Reserve: budget.None, WhenFull: budget.Refuse}, Limits: []Limit{perAddress(budget.PerHour(1))}}
+	}
+	for _, raised := range []int{20_000, 34_000, 70_000} {
+		r := newRig(t, policy(16_384))
+		for i := range 200_000 {
+			if i == 50_000 {
+				r.update(policy(raised))
+			}
+			r.Admit(Request{Addr: netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)})})
+		}
+		if keys := r.limit("address").Keys; keys < raised*95/100 {
+			t.Errorf("%d keys under a ceiling of %d", keys, raised)
+		}
 	}
 }

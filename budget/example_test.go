@@ -36,9 +36,9 @@ func ExampleTracker_Take() {
 		}
 		defer ticket.Done()
 		if password != "right" {
-			ticket.Fail()
 			return "wrong password"
 		}
+		ticket.Succeed()
 		return "welcome"
 	}
 	for _, password := range []string{"right", "wrong", "wrong", "right"} {

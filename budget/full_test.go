@@ -94,14 +94,27 @@ func TestASlotCountsTheWorkInFlightOnItsRow(t *testing.T) {
 	want(t, "keys", l.Len(), 0)
 }
 
+func TestNeighboursOnItsOldRowCannotCrowdOutASlot(t *testing.T) {
+	l := newLimiter(t, budget.Config{Concurrency: 4, Reserve: budget.Reserve{Count: 1}, Keys: oneKey})
+	squatter, _ := l.Take(budget.Request{Key: bob})
+	l.Take(budget.Request{Key: in(3, 0)})
+	squatter.Done()
+	l.Take(budget.Request{Key: alice})
+	l.Take(budget.Request{Key: alice})
+	l.Take(budget.Request{Key: in(3, 1)})
+	l.Take(budget.Request{Key: in(3, 2)})
+	_, d := l.Take(budget.Request{Key: alice, Critical: true})
+	want(t, "a critical request", d.Admitted, true)
+}
+
 func TestAFailureOnARowChargesTheKeysSlotToo(t *testing.T) {
 	l := newLimiter(t, budget.Config{Window: budget.PerHour(2), Failures: true, Keys: oneKey})
 	squatter, _ := l.Take(budget.Request{Key: bob})
 	onRow, _ := l.Take(budget.Request{Key: alice})
-	squatter.Done()
+	squatter.Succeed()
 	onSlot, _ := l.Take(budget.Request{Key: alice})
-	onRow.Fail()
-	onSlot.Fail()
+	onRow.Done()
+	onSlot.Done()
 	want(t, "a third guess", l.Allow(alice), false)
 }
 

@@ -1,6 +1,8 @@
 package budget
 
 import (
+	"cmp"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/clock"
@@ -28,7 +30,7 @@ type Config struct {
 	Reserve Reserve
 
 	// Failures makes this a failure budget: a request holds one token while
-	// it is in flight, and spends it only by [Ticket.Fail].
+	// it is in flight, and spends it unless it calls [Ticket.Succeed].
 	Failures bool
 
 	// Ban keeps a key that was refused for want of tokens refused this long.
@@ -85,45 +87,47 @@ type Decision struct {
 }
 
 // Allow reports whether key may do one thing now, and charges it if so. The
-// thing is over at once and has not failed.
+// thing is over at once and has not failed. To key by a string s, pass
+// keying.ID("", s).Key().
 func (t *Tracker) Allow(key keying.Key) bool {
 	if t.spec.Plain() {
 		verdict, _, _ := t.state.Spend(&t.spec, key, t.clock.Now())
 		return verdict == tracker.Admit
 	}
-	ticket, d := t.Take(Request{Key: key})
-	ticket.Done()
+	hold, d := t.take(Request{Key: key})
+	if d.Admitted && t.spec.Holds() {
+		t.state.Settle(hold, false, 0)
+	}
 	return d.Admitted
 }
 
 // Take decides a request. A refusal spends nothing and adds no key. With a
-// concurrency cap or a failure budget, the ticket of an admitted request must
-// be settled.
-func (t *Tracker) Take(r Request) (Ticket, Decision) {
-	if r.Cost == 0 {
-		r.Cost = 1
+// concurrency cap or a failure budget, an admitted request gets a ticket that
+// must be settled. Any other gets a nil one, whose methods do nothing.
+func (t *Tracker) Take(r Request) (*Ticket, Decision) {
+	hold, d := t.take(r)
+	if !d.Admitted || !t.spec.Holds() {
+		return nil, d
 	}
+	return &Ticket{tracker: t, hold: hold}, d
+}
+
+func (t *Tracker) take(r Request) (tracker.Hold, Decision) {
 	var c tracker.Claim
 	t.state.Lock(&c, &t.spec, r.Key, r.Critical, t.clock.Now())
-	var ticket Ticket
-	verdict, wait := c.Judge(&t.spec, r.Cost, true)
-	if verdict == tracker.Admit {
-		c.Commit(&t.spec, r.Cost)
-		if t.spec.Holds() {
-			ticket = Ticket{t, c.Hold(&t.spec)}
-		}
+	defer c.Unlock()
+	cost := cmp.Or(r.Cost, 1)
+	if verdict, wait := c.Judge(&t.spec, cost, true); verdict != tracker.Admit {
+		return tracker.Hold{}, Decision{RetryAfter: time.Duration(wait)}
 	}
-	c.Unlock()
-	return ticket, Decision{verdict == tracker.Admit, time.Duration(wait)}
+	c.Commit(&t.spec, cost)
+	return c.Hold(&t.spec), Decision{Admitted: true}
 }
 
 // Remaining returns the tokens that key has left, outside the reserve. It
 // spends nothing.
 func (t *Tracker) Remaining(key keying.Key) int {
-	var c tracker.Claim
-	t.state.Lock(&c, &t.spec, key, false, t.clock.Now())
-	defer c.Unlock()
-	return c.Level(&t.spec).Remaining
+	return t.state.Peek(&t.spec, key, t.clock.Now()).Remaining
 }
 
 // Reset forgives what key has spent and lifts its ban. It does not reset an
@@ -134,26 +138,29 @@ func (t *Tracker) Reset(key keying.Key) { t.state.Reset(key) }
 // owing anything.
 func (t *Tracker) Len() int { return t.state.Stats(t.clock.Now()).Keys }
 
-// A Ticket is what an admitted request holds. Only the first call of Done or
-// Fail has an effect, so Done can be deferred. Settle one copy of a ticket,
-// from one goroutine at a time.
+// A Ticket is what an admitted request holds. Only the first call of Succeed or
+// Done has an effect. It is safe for concurrent use.
 type Ticket struct {
 	tracker *Tracker
 	hold    tracker.Hold
+	settled atomic.Bool
 }
 
-// Done frees the request's concurrency slot and its held token.
-func (t *Ticket) Done() {
-	if owner := t.tracker; owner != nil {
-		t.tracker = nil
-		owner.state.Settle(t.hold, false, 0)
-	}
-}
+// Succeed frees the request's concurrency slot, and gives a failure budget its
+// held token back.
+func (t *Ticket) Succeed() { t.settle(false) }
 
-// Fail is Done for a request that failed: a failure budget loses one token.
-func (t *Ticket) Fail() {
-	if owner := t.tracker; owner != nil {
-		t.tracker = nil
-		owner.state.Settle(t.hold, owner.spec.Failures(), owner.clock.Now())
+// Done frees the request's concurrency slot. Defer it. In a failure budget, a
+// request that has not called Succeed has failed, and spends its token.
+func (t *Ticket) Done() { t.settle(true) }
+
+func (t *Ticket) settle(failed bool) {
+	if t == nil || t.settled.Swap(true) {
+		return
 	}
+	var now int64
+	if failed = failed && t.tracker.spec.Failures(); failed {
+		now = t.tracker.clock.Now()
+	}
+	t.tracker.state.Settle(t.hold, failed, now)
 }

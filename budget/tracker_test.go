@@ -188,7 +188,7 @@ func TestATicketSettlesOnce(t *testing.T) {
 	want(t, "a third", l.Allow(alice), false)
 	first.Done()
 	first.Done()
-	first.Fail()
+	first.Succeed()
 	l.Take(budget.Request{Key: alice})
 	want(t, "a third after a double release", l.Allow(alice), false)
 }
@@ -199,8 +199,8 @@ func TestHoldsOutliveTheWindow(t *testing.T) {
 	b, _ := l.Take(budget.Request{Key: alice})
 	l.Advance(time.Hour)
 	want(t, "a guess beside two holds", l.Allow(alice), false)
-	a.Fail()
-	b.Done()
+	a.Done()
+	b.Succeed()
 	want(t, "tokens", l.Remaining(alice), 1)
 	want(t, "successes", l.admits(alice, 10), 10)
 }
@@ -219,11 +219,20 @@ func TestABanOutlastsTheDebtAndIsNotExtended(t *testing.T) {
 	want(t, "admitted after a reset", l.admits(alice, 2), 2)
 }
 
+func TestPollingDoesNotExtendABanShorterThanTheWait(t *testing.T) {
+	l := newLimiter(t, budget.Config{Window: budget.PerMinute(1), Ban: 10 * time.Second})
+	l.admits(alice, 2)
+	l.Advance(55 * time.Second)
+	l.Allow(alice)
+	l.Advance(5 * time.Second)
+	want(t, "at the retry time", l.Allow(alice), true)
+}
+
 func TestHeldTokensCauseNoBan(t *testing.T) {
 	l := newLimiter(t, budget.Config{Window: budget.PerMinute(1), Failures: true, Ban: time.Hour})
 	ticket, _ := l.Take(budget.Request{Key: alice})
 	want(t, "beside the hold", l.Allow(alice), false)
-	ticket.Done()
+	ticket.Succeed()
 	want(t, "after it", l.Allow(alice), true)
 }
 

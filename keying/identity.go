@@ -68,7 +68,8 @@ func (id Identity) WithLowered(l Lowered) Identity {
 
 // Lowered is a tenant's own setting for a limit. It can only lower what the
 // policy, or the identity's plan, allows: a value that is zero, negative or
-// higher than the configured one leaves that in force.
+// higher than the configured one leaves that in force. While the identity is on
+// an overflow row, its tokens come back at the configured rate.
 type Lowered struct {
 	// Limit names the limit. Empty means every limit by this identity.
 	Limit string
@@ -79,7 +80,8 @@ type Lowered struct {
 	Count int
 	Per   time.Duration
 
-	// Burst lowers a rate's burst. It defaults to Count.
+	// Burst lowers a rate's burst. It defaults to Count, so that 50 a second
+	// also means at most 50 at once.
 	Burst int
 
 	// Concurrency lowers the concurrency cap.

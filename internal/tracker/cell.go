@@ -55,10 +55,21 @@ type cell struct {
 	part   uint32
 	busy   uint32 // requests in flight; for a failure budget also the tokens held
 
-	heir    bool // a slot that began as a copy of a row in use
-	banned  bool // a slot that has an entry in its table's bans
-	retired bool // a row that no key uses any more
+	// The rest is for slots. An heir began as a copy of a row in use. Of the
+	// work that is in flight there, at most inherited can be the key's own.
+	heir      bool
+	ban       ban
+	inherited uint16
 }
+
+// A ban other than unbanned has an entry in the table's bans.
+type ban uint8
+
+const (
+	unbanned ban = iota
+	banned
+	shadowBanned // binds only while the limit is shadowed
+)
 
 func (c *cell) idle(now int64) bool { return c.until <= now && c.busy == 0 }
 

@@ -23,6 +23,10 @@ const (
 
 // A Claim is one key's state, locked. The zero Claim is ready for [Tracker.Lock].
 type Claim struct {
+	// Shadow says that a refusal will not be enforced, and so neither must
+	// a ban that it starts.
+	Shadow bool
+
 	shard *shard
 	cell  *cell  // the state to judge; nil if there is no room
 	table *table // where cell is, unless it is a row's or the global one
@@ -70,9 +74,11 @@ func (t *Tracker) locate(c *Claim, s *Spec, key keying.Key, tab *table, i int) {
 		tab.touch(i)
 	}
 	if c.cell.heir {
-		// The key may still have work in flight that it started on its row.
-		c.row = t.row(key, s, now, false)
-		c.cell.heir = c.cell.until > now || c.row.busy > 0
+		if c.cell.inherited > 0 {
+			c.row = t.row(key, s, now, false)
+			c.cell.inherited = uint16(min(uint32(c.cell.inherited), c.row.busy))
+		}
+		c.cell.heir = c.cell.until > now || c.cell.inherited > 0
 	}
 }
 
@@ -100,7 +106,7 @@ func (t *Tracker) place(c *Claim, s *Spec, key keying.Key) {
 		if s.period != 0 {
 			sl.cell = c.row.seenAt(&s.pace)
 		}
-		sl.heir = true
+		sl.heir, sl.inherited = true, uint16(min(c.row.busy, math.MaxUint16))
 	}
 	c.table, c.index, c.cell, c.newcomer = tab, i, &sl.cell, true
 }
@@ -111,10 +117,18 @@ func (c *Claim) Overflowed() bool { return c.cell == nil || c.onRow() }
 func (c *Claim) onRow() bool { return c.table == nil && c.row != nil }
 
 func (c *Claim) busy() uint32 {
-	if c.table != nil && c.row != nil {
+	if c.cell.inherited == math.MaxUint16 { // too many to say
 		return c.cell.busy + c.row.busy
 	}
-	return c.cell.busy
+	return c.cell.busy + uint32(c.cell.inherited)
+}
+
+// pace returns the pace at which the key is judged.
+func (c *Claim) pace(s *Spec) *pace {
+	if c.onRow() {
+		return &s.onRow
+	}
+	return &s.pace
 }
 
 // Judge says whether the key can afford cost, and if not, how many nanoseconds
@@ -128,6 +142,9 @@ func (c *Claim) Judge(s *Spec, cost int, mayBan bool) (Verdict, int64) {
 	if state == nil {
 		return Full, 0
 	}
+	if cost < 0 {
+		return TooCostly, 0
+	}
 	size, slots := s.allowance(c.critical)
 	busy := c.busy()
 	if s.period != 0 {
@@ -137,21 +154,22 @@ func (c *Claim) Judge(s *Spec, cost int, mayBan bool) (Verdict, int64) {
 		if uint(cost) > uint(size) {
 			return TooCostly, 0
 		}
-		if c.onRow() && !state.keeps(&s.pace) {
-			seen := state.seenAt(&s.pace)
+		p := c.pace(s)
+		if !state.keeps(p) { // a row
+			seen := state.seenAt(p)
 			state = &seen
 		}
 		room := size - uint32(cost)
-		wait := state.wait(&s.pace, room, c.now)
+		wait := state.wait(p, room, c.now)
 		if s.ban != 0 {
-			if left := c.banLeft(s, mayBan && wait > 0); left > 0 {
+			if left := c.judgeBan(s, wait, mayBan); left > 0 {
 				return Banned, max(left, wait)
 			}
 		}
 		if wait > 0 {
 			return Spent, wait
 		}
-		if s.failures && busy > 0 && (busy > room || state.wait(&s.pace, room-busy, c.now) > 0) {
+		if s.failures && busy > 0 && (busy > room || state.wait(p, room-busy, c.now) > 0) {
 			return Busy, 0
 		}
 	}
@@ -161,24 +179,39 @@ func (c *Claim) Judge(s *Spec, cost int, mayBan bool) (Verdict, int64) {
 	return Admit, 0
 }
 
-// banLeft returns how much longer the key is banned. Only a key whose debt is
-// all its own is ever banned, and a ban does not close the reserve, since
-// ordinary traffic may have caused it.
-func (c *Claim) banLeft(s *Spec, start bool) int64 {
-	if c.table == nil || c.newcomer || c.critical && s.sizeReserve > 0 {
+// bannable reports whether a ban can apply to the claim. Only a key with a slot
+// is ever banned, and a ban does not close the reserve, since ordinary traffic
+// may have caused it.
+func (c *Claim) bannable(s *Spec) bool {
+	return s.ban != 0 && c.table != nil && !c.newcomer && (!c.critical || s.sizeReserve == 0)
+}
+
+// banLeft returns how much longer the key is banned, if that is positive.
+func (c *Claim) banLeft(s *Spec) int64 {
+	if !c.bannable(s) || c.cell.ban == unbanned || c.cell.ban == shadowBanned && !c.Shadow {
 		return 0
 	}
-	if c.cell.banned {
-		if left := c.table.bans[c.hash] - c.now; left > 0 {
-			return left
-		}
-		c.table.unban(c.index)
+	return c.table.bans[c.hash] - c.now
+}
+
+// judgeBan is banLeft, but bans a key that has to wait if its debt is all its
+// own. The ban lasts at least as long as the wait, so that a refusal during the
+// wait cannot start another.
+func (c *Claim) judgeBan(s *Spec, wait int64, mayBan bool) int64 {
+	if left := c.banLeft(s); left > 0 || !c.bannable(s) {
+		return left
 	}
-	if !start || c.cell.heir {
+	c.table.unban(c.index)
+	c.table.touch(c.index)
+	if wait == 0 || !mayBan || c.cell.heir {
 		return 0
 	}
-	c.table.ban(c.index, c.now+s.ban)
-	return s.ban
+	kind, left := banned, max(s.ban, wait)
+	if c.Shadow {
+		kind = shadowBanned
+	}
+	c.table.ban(c.index, kind, c.now+left)
+	return left
 }
 
 // Commit charges a claim that was judged Admit. If [Spec.Holds], the caller
@@ -188,7 +221,7 @@ func (c *Claim) Commit(s *Spec, cost int) {
 	switch {
 	case s.period == 0 || s.failures:
 	case c.onRow():
-		c.cell.spendShared(&s.pace, uint32(cost), c.now)
+		c.cell.spendShared(&s.onRow, uint32(cost), c.now)
 	default:
 		c.cell.spend(&s.pace, uint32(cost), c.now)
 	}
@@ -227,106 +260,10 @@ func (c *Claim) Postpone() {
 	}
 }
 
-// Level describes what a key has left.
-type Level struct {
-	Size      int   // the tokens that this class of request can have at most
-	Remaining int   // the tokens that it has now
-	Period    int64 // a window's length, or the time in which a bucket regains Size
-	Reset     int64 // the time until nothing is owed
-	InFlight  int
-}
-
-// Level returns what the key has left.
-func (c *Claim) Level(s *Spec) Level {
-	size, _ := s.allowance(c.critical)
-	l := Level{Size: int(size), Period: s.period}
-	if s.count != 0 {
-		l.Period, _ = s.span(size)
-	}
-	if c.cell == nil {
-		return l
-	}
-	l.InFlight = int(min(c.busy(), math.MaxInt32))
-	if s.period == 0 {
-		return l
-	}
-	seen := c.cell.seenAt(&s.pace)
-	l.Remaining = int(size - min(seen.owedWhole(c.now), size))
-	l.Reset = max(seen.until-c.now, 0)
-	if s.ban != 0 {
-		if left := c.banLeft(s, false); left > 0 {
-			l.Remaining, l.Reset = 0, max(l.Reset, left)
-		}
-	}
-	return l
-}
-
 // Unlock ends the claim.
 func (c *Claim) Unlock() {
 	if c.row != nil {
 		c.row.mu.Unlock()
 	}
 	c.shard.mu.Unlock()
-}
-
-// A Hold is a concurrency slot in use, and for a failure budget a token held.
-type Hold struct {
-	hash   uint64
-	row    *row // where it was taken, if not on a slot
-	period int64
-	count  uint32
-}
-
-// Hold returns what a committed claim holds.
-func (c *Claim) Hold(s *Spec) Hold {
-	h := Hold{hash: c.hash, period: s.period, count: s.count}
-	if c.onRow() {
-		h.row = c.row
-	}
-	return h
-}
-
-// Settle ends a hold; it must be called once for each. A failure spends one
-// token at the time now, which is otherwise unused.
-func (t *Tracker) Settle(h Hold, failed bool, now int64) {
-	sh, now := t.lock(h.hash, now)
-	sh.counts.InFlight--
-	if t.only != nil {
-		t.only.busy--
-		if failed {
-			t.only.fail(now)
-		}
-		sh.mu.Unlock()
-		return
-	}
-	if r := h.row; r != nil {
-		r.mu.Lock()
-		r.busy--
-		if failed {
-			p := newPace(h.period, h.count)
-			if (p.count == 0) != (r.count == 0) { // a reload changed the kind of limit
-				p = newPace(r.period, r.count)
-			}
-			r.spendShared(&p, 1, now)
-		}
-		r.mu.Unlock()
-	}
-	// A key that held on its row may have won a slot since. That was copied
-	// before this failure, so it is charged too.
-	if tab, i := sh.find(h.hash); tab != nil {
-		if h.row == nil {
-			tab.slots[i].busy--
-		}
-		if failed {
-			tab.slots[i].fail(now)
-		}
-		tab.touch(i)
-	}
-	sh.mu.Unlock()
-}
-
-// fail spends one token at the pace that the cell was last judged at.
-func (c *cell) fail(now int64) {
-	p := newPace(c.period, c.count)
-	c.spend(&p, 1, now)
 }

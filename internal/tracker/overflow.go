@@ -16,6 +16,7 @@ const wideIPv4, wideIPv6 = 16, 32
 type row struct {
 	mu sync.Mutex
 	cell
+	retired bool // no key uses it any more
 }
 
 // overflow holds a tracker's rows, made when they are first needed.

@@ -54,6 +54,7 @@ type Spec struct {
 	failures            bool
 	ban                 int64
 	base                pace // of the limit itself, if this is one of its variants
+	onRow               pace // before Lower: no tenant's setting may put a shared row in debt for long
 	reserve             Reserve
 }
 
@@ -71,7 +72,7 @@ func (t Terms) Compile() (Spec, error) {
 	} else {
 		s.pace, s.size = newPace(int64(t.Window.Per), 0), uint32(t.Window.Count)
 	}
-	s.base = s.pace
+	s.base, s.onRow = s.pace, s.pace
 	s.sizeReserve, s.slotsReserve = t.Reserve.of(s.size), t.Reserve.of(s.slots)
 
 	var faults fault.List

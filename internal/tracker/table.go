@@ -108,10 +108,10 @@ func (t *table) vacancy(hash uint64, now int64) int {
 	if i := t.emptiest(hash, now); i >= 0 || len(t.slots) == int(t.max) {
 		return i
 	}
-	// Sizes are max halved some times, so that the last step is a doubling
+	// Sizes are max halved some times, so that the last step is a large one
 	// too, and leaves the keys room to settle.
 	size := int(t.max)
-	for size/2 > len(t.slots) && size/2 >= 2*groupSlots {
+	for size/2 >= len(t.slots)+len(t.slots)/2 && size/2 >= 2*groupSlots {
 		size /= 2
 	}
 	if !t.rebuild(size, now) {
@@ -142,10 +142,14 @@ func (t *table) occupy(i int) {
 	t.used++
 }
 
-func (t *table) vacate(i int) {
-	t.unban(i)
+func (t *table) release(i int) {
 	t.groups[i/groupSlots].tags &^= 0xff << (i % groupSlots * 8)
 	t.used--
+}
+
+func (t *table) vacate(i int) {
+	t.unban(i)
+	t.release(i)
 	t.reclaimed++
 }
 
@@ -154,7 +158,7 @@ func (t *table) lapses(i int) int64 {
 	switch s := &t.slots[i]; {
 	case s.busy > 0:
 		return math.MaxInt64
-	case s.banned:
+	case s.ban != unbanned:
 		return max(s.until, t.bans[s.hash])
 	default:
 		return s.until
@@ -188,17 +192,17 @@ func (t *table) sweepSlots(g int, now int64) {
 	t.groups[g].soonest = soonest
 }
 
-func (t *table) ban(i int, until int64) {
+func (t *table) ban(i int, kind ban, until int64) {
 	if t.bans == nil {
 		t.bans = make(map[uint64]int64)
 	}
-	t.slots[i].banned = true
+	t.slots[i].ban = kind
 	t.bans[t.slots[i].hash] = until
 }
 
 func (t *table) unban(i int) {
-	if s := &t.slots[i]; s.banned {
-		s.banned = false
+	if s := &t.slots[i]; s.ban != unbanned {
+		s.ban = unbanned
 		delete(t.bans, s.hash)
 	}
 }
@@ -242,13 +246,37 @@ func (t *table) moveTo(size int, now int64) bool {
 			s := &t.slots[first(g, m)]
 			i := next.emptiest(s.hash, now)
 			if i < 0 {
+				i = next.displace(s.hash, now)
+			}
+			if i < 0 {
 				return false
 			}
-			next.slots[i] = *s
-			next.occupy(i)
-			next.touch(i)
+			next.put(i, s)
 		}
 	}
 	*t = next
 	return true
+}
+
+func (t *table) put(i int, s *slot) {
+	t.slots[i] = *s
+	t.occupy(i)
+	t.touch(i)
+}
+
+// displace empties a slot for a hash whose groups are full, by moving a key to
+// its other group. It lets a table be rebuilt at well over 90% load.
+func (t *table) displace(hash uint64, now int64) int {
+	a, b := t.candidates(hash)
+	for _, g := range [...]int{a, b} {
+		for m := t.groups[g].tags & highBits; m != 0; m &= m - 1 {
+			i := first(g, m)
+			if to := t.emptiest(t.slots[i].hash, now); to >= 0 {
+				t.put(to, &t.slots[i])
+				t.release(i)
+				return i
+			}
+		}
+	}
+	return -1
 }

@@ -97,7 +97,7 @@ func (t *Tracker) Resize(room Room, now int64) {
 	n := len(t.shards)
 	spare := room.Reserve
 	if n > 1 && spare > 0 {
-		spare = max((spare+n-1)/n, groupSlots) // a critical key may land in any shard
+		spare = max((spare+n-1)/n, min(groupSlots, room.Keys/n/16)) // a critical key may land in any shard
 	}
 	for i := range t.shards {
 		sh := &t.shards[i]
