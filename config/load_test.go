@@ -248,7 +248,7 @@ func TestEveryFaultIsReportedAtOnceInTheOrderOfTheFile(t *testing.T) {
 tcp:
   accept_rate: fast
   limits:
-    - by: adress
+    - by: client
       name: a
       rate: 0/s
 udp:

@@ -1,7 +1,6 @@
 package config_test
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -30,14 +29,22 @@ type rig struct {
 	*testing.T
 	config.Watched
 	dir     string
-	log     bytes.Buffer
+	log     logLines
 	watcher *config.Watcher
+}
+
+// logLines hands each line from the watcher's goroutine to the test's.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
 }
 
 func inRig(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, dir: t.TempDir()}
-		r.Path, r.Logger = r.at("weir.yaml"), slog.New(slog.NewTextHandler(&r.log, nil))
+		r := &rig{T: t, dir: t.TempDir(), log: make(logLines, 100)}
+		r.Path, r.Logger = r.at("weir.yaml"), slog.New(slog.NewTextHandler(r.log, nil))
 		test(r)
 	})
 }
@@ -70,11 +77,13 @@ func (r *rig) start() {
 }
 
 // wait lets time pass, and returns what was logged meanwhile.
-func (r *rig) wait(d time.Duration) string {
+func (r *rig) wait(d time.Duration) (log string) {
 	time.Sleep(d)
 	synctest.Wait()
-	defer r.log.Reset()
-	return r.log.String()
+	for len(r.log) > 0 {
+		log += <-r.log
+	}
+	return log
 }
 
 func (r *rig) settle() string { return r.wait(2 * time.Second) }
@@ -193,7 +202,7 @@ func TestAChangeThatOneGuardRefusesReachesNone(t *testing.T) {
 			r.start()
 			r.wantStatus("192.0.2.1", 200)
 			r.write("weir.yaml", strings.Replace(hourly(9), "hourly", "renamed", 1)+"  "+fault)
-			log := r.wait(10 * time.Minute)
+			log := r.wait(2 * time.Minute)
 			r.wantIn(log, "level=ERROR", "weir.yaml:7: tcp.")
 			r.wantIn(fmt.Sprint(r.watcher.Err()), "weir.yaml:7: tcp.")
 			if strings.Count(log, "\n") != 1 {
@@ -320,7 +329,7 @@ func TestOtherFilesReloadApartFromThePolicyAndFailuresAreRetried(t *testing.T) {
 		r.write("weir.yaml", hourly(2))
 		r.wantIn(r.settle(), "too many open files")
 		r.wantCount(2)
-		r.wantIn(r.wait(10*time.Minute), "weir: reloaded", "geo.mmdb")
+		r.wantIn(r.wait(2*time.Minute), "weir: reloaded", "geo.mmdb")
 		if r.must(r.watcher.Err()); calls.Load() != 2 {
 			r.Errorf("%d reloads, want 2", calls.Load())
 		}

@@ -123,6 +123,9 @@ func TestWhatNeedsCodeIsLeftOutAndNamed(t *testing.T) {
 }
 
 func TestEachSuggestionIsTheLeastThatSparesAllButOneClientInAThousand(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs many clients")
+	}
 	random := rand.New(rand.NewPCG(1, 2))
 	var log []string
 	for client := range 2000 {
@@ -146,6 +149,9 @@ func TestEachSuggestionIsTheLeastThatSparesAllButOneClientInAThousand(t *testing
 }
 
 func TestTheCensusIsBoundedAndStillFindsTheBusiestClient(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs many clients")
+	}
 	const clients = 3 * maxSampled
 	var c census
 	many, few := &route{clients: c.add(), requests: 1 << 30}, &route{clients: c.add(), requests: 1 << 30}
