@@ -87,7 +87,7 @@ func TestAWaitingReadFollowsARaisedBound(t *testing.T) {
 			if err := conn.guard.Update(Config{MaxDatagram: 5000}); err != nil {
 				t.Error(err)
 			}
-			client.WriteTo([]byte(large), conn.LocalAddr())
+			_, _ = client.WriteTo([]byte(large), conn.LocalAddr())
 		}()
 		expect(t, conn, large)
 	})
@@ -130,7 +130,7 @@ func TestDeadlinesAndCloseEndEveryRead(t *testing.T) {
 				started := sync.OnceFunc(func() { close(reading) })
 				conn = wrap(Config{MinDatagram: 10}, admission.WithObserver(func(admission.Event) {
 					if started(); endless && time.Now().Before(giveUp) {
-						client.WriteTo([]byte("junk"), conn.LocalAddr())
+						_, _ = client.WriteTo([]byte("junk"), conn.LocalAddr())
 					}
 				}))
 				send(t, client, conn.LocalAddr(), "junk", "junk")

@@ -18,7 +18,11 @@ type Guard struct {
 	settings
 	sessions table
 
-	mu          sync.Mutex // orders updates, and guards what follows
+	// updating orders updates and new sockets. It is held while lists load, so
+	// Close and Stats take only mu.
+	updating sync.Mutex
+
+	mu          sync.Mutex // guards what follows, and each Conn's tuning
 	conns       map[*Conn]struct{}
 	kernelDrops uint64
 }
@@ -66,8 +70,8 @@ func New(c Config, opts ...admission.Option) (*Guard, error) {
 // faults. Peers keep their sessions and what they have spent. While a [Conn]
 // from [Guard.Wrap] is open, a limit that it cannot enforce is a fault.
 func (g *Guard) Update(c Config) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.updating.Lock()
+	defer g.updating.Unlock()
 	commit, err := g.prepare(c)
 	if err == nil {
 		commit()
@@ -76,18 +80,18 @@ func (g *Guard) Update(c Config) error {
 }
 
 // Prepare does the part of Update that can fail, and changes nothing, so that
-// several guards can be updated together or not at all. commit puts c in force;
-// call it at most once, and do not call Wrap in between.
+// several guards can be updated together or not at all. The first call of
+// commit puts c in force. Do not call Wrap in between.
 func (g *Guard) Prepare(c Config) (commit func(), err error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.updating.Lock()
+	defer g.updating.Unlock()
 	locked, err := g.prepare(c)
 	if err != nil {
 		return nil, err
 	}
 	return func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
+		g.updating.Lock()
+		defer g.updating.Unlock()
 		if faults := c.wrapFaults(g.gate.Sniffs()); len(faults) > 0 && g.wrapping() {
 			g.gate.Logger().Error("weir: a socket was wrapped during an update, and cannot enforce all of it", "error", faults.Err())
 		}
@@ -95,7 +99,7 @@ func (g *Guard) Prepare(c Config) (commit func(), err error) {
 	}, nil
 }
 
-// prepare and its commit need g.mu.
+// prepare and its commit need g.updating.
 func (g *Guard) prepare(c Config) (commit func(), err error) {
 	r, faults := compile(c)
 	faults = append(faults, g.optionFaults(r)...)
@@ -106,10 +110,10 @@ func (g *Guard) prepare(c Config) (commit func(), err error) {
 	if faults.Add("", r.explain(err)); len(faults) > 0 {
 		return nil, faults.Err()
 	}
-	return func() {
+	return sync.OnceFunc(func() {
 		commitGate()
 		g.install(r)
-	}, nil
+	}), nil
 }
 
 // Gate returns the gate beneath the guard, for metrics and the operator's page.
@@ -139,6 +143,8 @@ func (g *Guard) install(r *rules) {
 	r.snapshot = g.gate.Snapshot()
 	g.sessions.configure(r.config.Sessions, g.gate.Now)
 	g.rules.Store(r)
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	for c := range g.conns {
 		c.tune(r)
 	}
@@ -147,6 +153,8 @@ func (g *Guard) install(r *rules) {
 // wrapping reports whether a Conn from Wrap is open. It forgets those whose
 // socket was closed behind their back.
 func (g *Guard) wrapping() (found bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	for c := range g.conns {
 		if c.raw != nil && c.raw.Control(func(uintptr) {}) != nil {
 			delete(g.conns, c)
@@ -159,12 +167,14 @@ func (g *Guard) wrapping() (found bool) {
 
 // attach puts c under the guard until detach.
 func (g *Guard) attach(c *Conn) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.updating.Lock()
+	defer g.updating.Unlock()
 	r := g.rules.Load()
 	if faults := r.config.wrapFaults(g.gate.Sniffs()); len(faults) > 0 && !c.served {
 		return faults.Err()
 	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	c.adopt()
 	c.tune(r)
 	g.conns[c] = struct{}{}

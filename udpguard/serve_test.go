@@ -73,7 +73,7 @@ func TestOnlyFailuresAndPanicsSpendAFailureBudget(t *testing.T) {
 			case "secret":
 				panic(data)
 			default:
-				p.Reply(p.Data)
+				_ = p.Reply(p.Data)
 			}
 		})
 		w.deliver(alice, "x", "x", "x", "x", "fail", "secret", "exit", "x")

@@ -145,7 +145,7 @@ func TestAWildcardSocketRepliesFromTheAddressThatWasAsked(t *testing.T) {
 			check(t, g.Update(Config{}))
 			pc := listen(t, tc.network, ":0")
 			askForDestinations(must(pc.SyscallConn())) // or the question could arrive before Serve has
-			serve(t, g, pc, func(p *Packet) { p.Reply(p.Data) })
+			serve(t, g, pc, func(p *Packet) { _ = p.Reply(p.Data) })
 			answeredFrom(ask(pc))
 		})
 	}

@@ -93,6 +93,6 @@ func (r relay) exchange(p *udpguard.Packet) {
 	}
 	answer := make([]byte, maxDatagram+1) // one more, to tell an answer that was cut
 	if n, err := conn.Read(answer); err == nil && n <= maxDatagram {
-		p.Reply(answer[:n]) // a refusal is one more lost datagram
+		_ = p.Reply(answer[:n]) // a refusal is one more lost datagram
 	}
 }

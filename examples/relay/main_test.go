@@ -40,7 +40,7 @@ func start(t *testing.T, timeout time.Duration) *bench {
 // forwarded waits for want to reach the backend, and returns where it came from.
 func (b *bench) forwarded(want []byte) net.Addr {
 	b.t.Helper()
-	b.backend.SetReadDeadline(time.Now().Add(testudp.Patience))
+	_ = b.backend.SetReadDeadline(time.Now().Add(testudp.Patience))
 	buf := make([]byte, 2048)
 	n, from, err := b.backend.ReadFrom(buf)
 	if err != nil || !bytes.Equal(buf[:n], want) {
@@ -65,15 +65,15 @@ func TestEachClientGetsItsOwnAnswerExactlyAndOnce(t *testing.T) {
 	second.Send([]byte("second"))
 	toSecond := b.forwarded([]byte("second"))
 
-	testudp.Listen(t, "127.0.0.1").WriteTo([]byte("not the backend"), toFirst)
+	_, _ = testudp.Listen(t, "127.0.0.1").WriteTo([]byte("not the backend"), toFirst)
 	for range 2 {
-		b.backend.WriteTo([]byte("2nd"), toSecond)
-		b.backend.WriteTo(everyByte, toFirst)
+		_, _ = b.backend.WriteTo([]byte("2nd"), toSecond)
+		_, _ = b.backend.WriteTo(everyByte, toFirst)
 	}
 	first.Expect(everyByte)
 	second.Expect([]byte("2nd"))
 	b.settle()
-	b.backend.WriteTo([]byte("unasked"), toSecond)
+	_, _ = b.backend.WriteTo([]byte("unasked"), toSecond)
 	first.ExpectSilence()
 	second.ExpectSilence()
 }
@@ -83,7 +83,7 @@ func TestAnAnswerIsDroppedWholeIfItIsTooLargeOrAmplifies(t *testing.T) {
 	for _, sizes := range [][2]int{{10, 31}, {1000, maxDatagram + 1}} {
 		client, request := testudp.Dial(t, "127.0.0.1", b.front), make([]byte, sizes[0])
 		client.Send(request)
-		b.backend.WriteTo(make([]byte, sizes[1]), b.forwarded(request))
+		_, _ = b.backend.WriteTo(make([]byte, sizes[1]), b.forwarded(request))
 		b.settle()
 		client.ExpectSilence()
 	}
@@ -95,7 +95,7 @@ func TestALateAnswerIsDropped(t *testing.T) {
 	client.Send([]byte("slow"))
 	from := b.forwarded([]byte("slow"))
 	b.settle()
-	b.backend.WriteTo([]byte("late"), from)
+	_, _ = b.backend.WriteTo([]byte("late"), from)
 	client.ExpectSilence()
 }
 
@@ -114,7 +114,7 @@ func TestRefusalsAreSilentAndComeBeforeAnyState(t *testing.T) {
 	hasty := testudp.Dial(t, "127.0.0.3", b.front)
 	for i := range byte(20) {
 		hasty.Send([]byte{i})
-		b.backend.WriteTo([]byte{i}, b.forwarded([]byte{i}))
+		_, _ = b.backend.WriteTo([]byte{i}, b.forwarded([]byte{i}))
 		hasty.Expect([]byte{i})
 		testudp.Eventually(t, "the exchange has ended", func() bool { return b.guard.Gate().Stats().Routes[0].InFlight == 4 })
 	}

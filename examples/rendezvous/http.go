@@ -60,7 +60,7 @@ func (s *server) create(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(http.StatusCreated)
-	json.NewEncoder(w).Encode(grant{hex.EncodeToString(id[:]), secret(host), secret(guest), secret(owner), int(leaseLife.Seconds())})
+	_ = json.NewEncoder(w).Encode(grant{hex.EncodeToString(id[:]), secret(host), secret(guest), secret(owner), int(leaseLife.Seconds())})
 }
 
 func (s *server) asOwner(change func(leaseID, time.Time) bool) http.HandlerFunc {

@@ -73,7 +73,7 @@ func (s *site) request(method, path, token string, want int) (g grant) {
 		s.tb.Fatal(err)
 	}
 	defer response.Body.Close()
-	json.NewDecoder(response.Body).Decode(&g)
+	_ = json.NewDecoder(response.Body).Decode(&g)
 	if response.StatusCode != want {
 		s.tb.Fatalf("%s %s = %d, want %d", method, path, response.StatusCode, want)
 	}
@@ -272,12 +272,12 @@ func BenchmarkRenewal(b *testing.B) {
 			go func() {
 				for tick := time.Tick(5 * time.Millisecond); b.Context().Err() == nil; <-tick {
 					for _, sender := range senders {
-						sender.WriteTo(hello, s.pc.LocalAddr())
+						_, _ = sender.WriteTo(hello, s.pc.LocalAddr())
 					}
 				}
 			}()
 			// Renewals would outrun their own limits, so those only count.
-			s.web.Gate().SetShadow("", true)
+			_ = s.web.Gate().SetShadow("", true)
 			g, last := s.lease(), time.Now()
 			for b.Loop() {
 				s.renew(g, g.Renewal, http.StatusNoContent)

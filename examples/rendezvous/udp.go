@@ -48,7 +48,7 @@ var udpConfig = udpguard.Config{
 func (s *server) handlePacket(p *udpguard.Packet) {
 	switch p.Operation {
 	case "hello":
-		p.Reply(append([]byte("COOK"), s.cookie(p.Addr, s.now())...))
+		_ = p.Reply(append([]byte("COOK"), s.cookie(p.Addr, s.now())...))
 	case "bind":
 		s.bind(p)
 	}
@@ -85,9 +85,9 @@ func (s *server) bind(p *udpguard.Packet) {
 
 	pair, bound := s.leases.bind(r.lease, r.role, binding{p.Addr, r.private, issued}, now)
 	if bound {
-		p.Verify() // its session now outlasts its binding
+		_ = p.Verify() // its session now outlasts its binding
 	}
 	for i, to := range pair {
-		p.Conn().WriteToUDPAddrPort(meet(r.lease, to, pair[1-i]), to.public)
+		_, _ = p.Conn().WriteToUDPAddrPort(meet(r.lease, to, pair[1-i]), to.public)
 	}
 }

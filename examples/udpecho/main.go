@@ -48,6 +48,6 @@ func echo(pc net.PacketConn, opts ...admission.Option) error {
 		if err != nil {
 			return err
 		}
-		conn.WriteTo(buf[:n], addr) // a failure is one more lost datagram
+		_, _ = conn.WriteTo(buf[:n], addr) // a failure is one more lost datagram
 	}
 }

@@ -127,11 +127,11 @@ func BenchmarkRefuseDatagram(b *testing.B) {
 		}})
 		l.fill()
 		for range len(l.senders) + 1 {
-			conn.ReadFrom(buf)
+			_, _, _ = conn.ReadFrom(buf)
 		}
 		last := l.last.LocalAddr().(*net.UDPAddr).AddrPort()
 		bare := newLoad(b)
-		reader{l, func() { g.Gate().Reset("address", last.Addr()) }, func() {
+		reader{l, func() { check(b, g.Gate().Reset("address", last.Addr())) }, func() {
 			if _, from, err := conn.ReadFromUDPAddrPort(buf); from != last {
 				b.Fatalf("read from %v, %v", from, err)
 			}

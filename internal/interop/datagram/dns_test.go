@@ -24,7 +24,7 @@ func serveDNS(t *testing.T, pc net.PacketConn) *atomic.Int32 {
 			if _, ok := w.RemoteAddr().(*net.UDPAddr); !ok {
 				t.Errorf("the client is a %T", w.RemoteAddr())
 			}
-			w.WriteMsg(new(dns.Msg).SetReply(query))
+			_ = w.WriteMsg(new(dns.Msg).SetReply(query))
 		}),
 	}
 	stopped := make(chan error)

@@ -49,7 +49,7 @@ func serveQUIC(t *testing.T, pc net.PacketConn, onAccept func(*quic.Conn)) quicE
 		}
 		onAccept(c)
 		if stream, err := c.AcceptStream(t.Context()); err == nil {
-			io.Copy(stream, stream)
+			_, _ = io.Copy(stream, stream)
 			stream.Close()
 		}
 	}()
@@ -63,12 +63,12 @@ func (e quicEcho) transfer(t *testing.T, from net.PacketConn, to net.Addr, size 
 	defer cancel()
 	c, err := quic.Dial(ctx, from, to, e.trust, nil)
 	check(t, err)
-	t.Cleanup(func() { c.CloseWithError(0, "") })
+	t.Cleanup(func() { _ = c.CloseWithError(0, "") })
 	stream, sent := must(c.OpenStream()), make([]byte, size)
-	rand.NewChaCha8([32]byte{}).Read(sent)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
 	check(t, stream.SetDeadline(time.Now().Add(patience)))
 	go func() {
-		stream.Write(sent)
+		_, _ = stream.Write(sent)
 		stream.Close()
 	}()
 	if got, err := io.ReadAll(stream); err != nil || !bytes.Equal(got, sent) {

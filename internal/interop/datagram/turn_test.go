@@ -14,7 +14,7 @@ import (
 func TestTURNRelaysForAVerifiedClientAndOutlivesRefusals(t *testing.T) {
 	const realm, user, password = "weir.test", "user", "password"
 	c := udpguard.Config{
-		Sessions: &udpguard.Sessions{Amplification: 4, UnverifiedIdle: patience},
+		Sessions: &udpguard.Sessions{UnverifiedIdle: patience},
 		Operations: []udpguard.Operation{
 			{Name: "stun", Match: []udpguard.Pattern{{Offset: 4, Hex: "21 12 a4 42"}}},
 			{Name: "channel", Match: []udpguard.Pattern{{Hex: "40", Mask: "c0"}}, From: udpguard.VerifiedPeer},
@@ -55,11 +55,11 @@ func TestTURNRelaysForAVerifiedClientAndOutlivesRefusals(t *testing.T) {
 	}))
 	defer client.Close()
 	check(t, client.Listen())
+	relay := must(client.Allocate())
+	defer relay.Close()
 	if seen := must(client.SendBindingRequest()); seen.String() != socket.LocalAddr().String() {
 		t.Errorf("the server sees %s as %s", socket.LocalAddr(), seen)
 	}
-	relay := must(client.Allocate())
-	defer relay.Close()
 
 	// The peer sends far more than the client does, which only a verified client can be sent.
 	peer, b := listen(t, "127.0.0.1:0"), make([]byte, 1500)
