@@ -11,6 +11,8 @@
 // and Retry-After when waiting can help. See [Refusal].
 //
 // A route pays only for what it uses. Under limits by address, by network and
-// for everybody, a request allocates nothing, and the handler gets the server's
-// own ResponseWriter and Request.
+// for everybody, the guard allocates nothing, and the handler gets the server's
+// own ResponseWriter and Request. Following a request costs an allocation or
+// two: that is for identities, verdicts, a brake, counted outcomes, a health
+// cache, a body of unknown length, and any guard whose Route method is in use.
 package httpguard

@@ -47,8 +47,9 @@ func TestPlainRoutesAllocateNothingAndWrapNothing(t *testing.T) {
 						same++
 					}
 				}))
-				equal(t, "allocations", testing.AllocsPerRun(100, func() { h.ServeHTTP(w, r) }), 0)
-				equal(t, "requests passed on as they came", same, 101)
+				// Many runs, since under the race detector pools drop items at random.
+				equal(t, "allocations", testing.AllocsPerRun(900, func() { h.ServeHTTP(w, r) }), 0)
+				equal(t, "requests passed on as they came", same, 901)
 			}
 		})
 	}

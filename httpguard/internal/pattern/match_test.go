@@ -59,7 +59,11 @@ func agree(t *testing.T, patterns []string, method, host, target string) {
 func TestTableAgreesWithServeMux(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	pick := func(from ...string) string { return from[rng.IntN(len(from))] }
-	for range 1500 {
+	tables := 1500
+	if testing.Short() {
+		tables = 200
+	}
+	for range tables {
 		var patterns []string
 		for range 6 {
 			text := pick("", "", "GET ", "HEAD ", "POST ") + pick("", "", "h")
