@@ -69,6 +69,14 @@ groups:
           summary: "The sniffer of {{ $labels.gate }} is failing"
           description: The security log has the error, and sniff_errors says what becomes of those peers.
 
+      - alert: WeirStoreDown
+        expr: max by (job, instance) (weir_store_down) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the store of its shared limits"
+          description: Each shared limit follows its outage setting until the store is back.
+
       - alert: WeirBrakeEngaged
         expr: max by (job) (weir_brake) > 0
         labels: {severity: critical}

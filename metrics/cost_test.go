@@ -77,7 +77,8 @@ func (discard) Write(p []byte) (int, error) { return len(p), nil }
 func (discard) WriteHeader(int)             {}
 
 func refusals(tb testing.TB) (*admission.Gate, func(int)) {
-	guard, err := httpguard.New(httpguard.Config{}, quiet)
+	stopped := admission.WithClock(func() time.Time { return time.Unix(0, 0) }) // so that none is admitted after the burst
+	guard, err := httpguard.New(httpguard.Config{}, quiet, stopped)
 	if err != nil {
 		tb.Fatal(err)
 	}

@@ -196,6 +196,7 @@ func (firstByte) Sniff(first []byte) (admission.Hint, error) {
 func fullGate(t *testing.T, brake *admission.Brake) *admission.Gate {
 	return newGate(t, admission.Protocol{Name: "udp", Stats: func(s *admission.Stats) {
 		s.Sessions, s.VerifiedSessions, s.MaxSessions, s.KernelDrops, s.UntrustedHeaders = 5, 2, 100, 7, 4
+		s.Store.MaxKeys = 100
 	}}, admission.Policy{}, admission.WithBrake(brake), admission.WithSniffer(firstByte{}))
 }
 

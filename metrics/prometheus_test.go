@@ -190,15 +190,15 @@ func TestTheDashboardAndTheAlertsNameOnlyWhatIsExported(t *testing.T) {
 }
 
 func TestTheManualListsEveryMetricAndOutcome(t *testing.T) {
-	manual, exposed := string(readDoc(t, "metrics.md")), exposeEverything(t)
+	manual, exposed := string(readDoc(t, "metrics.md"))+string(readDoc(t, "redis.md")), exposeEverything(t)
 	for name := range exposed {
 		if !strings.Contains(manual, "`"+name+"`") {
-			t.Errorf("docs/metrics.md lacks %s", name)
+			t.Errorf("the manual lacks %s", name)
 		}
 	}
 	for _, outcome := range exposed["weir_requests_total"]["outcome"] {
 		if !strings.Contains(manual, "`"+strings.TrimPrefix(outcome, "would_")+"`") {
-			t.Errorf("docs/metrics.md lacks the outcome %s", outcome)
+			t.Errorf("the manual lacks the outcome %s", outcome)
 		}
 	}
 }

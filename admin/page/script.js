@@ -132,11 +132,13 @@ function drawGate(part, gate) {
   }
 
   const facts = [`${amount(gate.in_flight)} in flight`];
+  if (gate.store?.down) facts.unshift("The shared store is down");
   if (gate.max_sessions) facts.push(`${amount(gate.sessions ?? 0)} of ${amount(gate.max_sessions)} sessions`);
   if (gate.kernel_drops) facts.push(`${amount(gate.kernel_drops)} kernel drops`);
   if (gate.untrusted_headers) facts.push(`${amount(gate.untrusted_headers)} untrusted forwarding headers`);
   facts.push(`${amount(gate.refused)} refused in all`);
   setText(part("facts"), facts.join(" · "));
+  part("facts").classList.toggle("bad", Boolean(gate.store?.down));
 }
 
 // fullest returns the part of a limit that is nearest its ceiling.
