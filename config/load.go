@@ -106,7 +106,9 @@ func decode(name string, data []byte) (*draft, error) {
 	}
 
 	d := &draft{name: name, doc: doc}
-	doc.Decode(&d.File)
+	if doc.Decode(&d.File); doc.Truncated() {
+		return nil, d.err()
+	}
 	if _, given := doc.Written("version"); !given {
 		doc.Report("version", fmt.Sprintf(`is missing; start the file with "version: %d"`, version))
 	} else if d.Version != version {

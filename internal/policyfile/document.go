@@ -75,6 +75,9 @@ func (d *Document) Line(setting string) int {
 // Report adds a fault that was found in the decoded value, unless it merely
 // follows from a setting that could not be decoded and was left zero.
 func (d *Document) Report(setting, problem string) {
+	if d.truncated {
+		return
+	}
 	for _, bad := range d.rejected {
 		within := setting == bad || strings.HasPrefix(setting, bad+".") || strings.HasPrefix(setting, bad+"[")
 		outer := parent(bad)
@@ -85,6 +88,10 @@ func (d *Document) Report(setting, problem string) {
 	}
 	d.addf(d.Line(setting), setting, "%s", problem)
 }
+
+// Truncated reports whether there are so many faults that no more are kept.
+// The decoded value is then incomplete, and not worth checking.
+func (d *Document) Truncated() bool { return d.truncated }
 
 // Faults returns the faults in the order of their lines.
 func (d *Document) Faults() []Fault {

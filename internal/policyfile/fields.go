@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // A Field is a setting of a struct.
@@ -24,8 +25,18 @@ type form struct {
 
 // Fields returns the settings of a struct type: its fields with a yaml tag, and
 // those of its inline structs that it does not shadow.
+// The caller must not change the result.
 func Fields(t reflect.Type) []Field {
-	var fields []Field
+	fields, ok := knownFields.Load(t)
+	if !ok {
+		fields, _ = knownFields.LoadOrStore(t, findFields(t))
+	}
+	return fields.([]Field)
+}
+
+var knownFields sync.Map
+
+func findFields(t reflect.Type) (fields []Field) {
 	hidden := map[string]bool{}
 	for f := range t.Fields() {
 		hidden[f.Name] = true
