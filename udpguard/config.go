@@ -12,7 +12,7 @@ import (
 )
 
 // A Config is plain data that says which datagrams get in. The zero Config
-// enforces default rates that leave room for a gigabit transfer; a server that
+// enforces default rates that let an address send 100 Mbit/s; a server that
 // knows its protocol should set lower ones.
 type Config struct {
 	admission.Policy `yaml:",inline"`

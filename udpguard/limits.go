@@ -10,14 +10,15 @@ import (
 
 var protocol = admission.Protocol{Name: "udp", RoutesSetting: "operations", Datagrams: true, Defaults: defaultLimits()}
 
-// defaultLimits cannot know the protocol, so an address may send what fills a
-// gigabit link. They are rates alone, which Wrap can enforce.
+// defaultLimits cannot know the protocol. An address may send about 100 Mbit/s
+// of full datagrams, which is a small part of what one core can read. They are
+// rates alone, which Wrap can enforce.
 func defaultLimits() []admission.Limit {
 	return []admission.Limit{
-		{Name: "address", By: admission.ByAddress, Rate: budget.PerSecond(100_000), Burst: 20_000},
-		{Name: "network", By: admission.ByNetwork, Rate: budget.PerSecond(150_000), Burst: 30_000},
-		{Name: "site", By: admission.ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48, Rate: budget.PerSecond(200_000), Burst: 40_000},
-		{Name: "server", By: admission.ByGlobal, Rate: budget.PerSecond(400_000), Burst: 80_000, Reserve: budget.Reserve{Percent: 10}},
+		{Name: "address", By: admission.ByAddress, Rate: budget.PerSecond(10_000), Burst: 2000},
+		{Name: "network", By: admission.ByNetwork, Rate: budget.PerSecond(20_000), Burst: 4000},
+		{Name: "site", By: admission.ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48, Rate: budget.PerSecond(40_000), Burst: 8000},
+		{Name: "server", By: admission.ByGlobal, Rate: budget.PerSecond(200_000), Burst: 40_000, Reserve: budget.Reserve{Percent: 10}},
 	}
 }
 

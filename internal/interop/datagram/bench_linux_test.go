@@ -162,7 +162,7 @@ func BenchmarkAdmitDatagram(b *testing.B) {
 	b.Run("weir", func(b *testing.B) {
 		c := must(udpguard.Config{Sessions: &udpguard.Sessions{}}.Resolve())
 		for i := range c.Limits {
-			c.Limits[i].Rate.Count, c.Limits[i].Burst = 100*c.Limits[i].Rate.Count, 100*c.Limits[i].Burst
+			c.Limits[i].Rate.Count, c.Limits[i].Burst = 1000*c.Limits[i].Rate.Count, 1000*c.Limits[i].Burst
 		}
 		l := newLoad(b)
 		g, conn := l.wrap(c)
