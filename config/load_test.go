@@ -286,7 +286,8 @@ func hostile() map[string][2]string {
 		"alias cycle":    {"version: 1\nhttp: &a {<<: *a}", "nested more than 32 levels"},
 		"deep YAML":      {"version: 1\nhttp: " + strings.Repeat("[", 500_000), "nested more than 32 levels"},
 		"deep JSON":      {`{"http": ` + strings.Repeat("[", 5000) + strings.Repeat("]", 5000) + "}", "nested more than 32 levels"},
-		"many faults":    {"version: 1\nhttp: {limits: [" + strings.Repeat("x, ", 20_000) + "]}", "stopped after 100 faults"},
+		"many faults":    {"version: 1\nhttp: {limits: [" + strings.Repeat("x, ", 20_000) + "]}", "stopped looking for faults"},
+		"many limits":    {"version: 1\nhttp: {limits: [" + strings.Repeat("{}, ", 20_000) + "]}", "over the limit of 10000"},
 	}
 }
 

@@ -23,16 +23,22 @@ type Fault struct {
 	Problem string
 }
 
-// maxFaults keeps the report on a file that is no policy at all readable.
-const maxFaults = 100
+const (
+	// maxFaults keeps the report on a file that is no policy at all readable.
+	maxFaults = 100
+
+	// maxStructs bounds the guards' checks, which compare limits and routes in pairs.
+	maxStructs = 10_000
+)
 
 // A Document is a parsed file and the faults found in it so far.
 type Document struct {
 	root      *yaml.Node
 	written   map[string]place // by setting, such as "http.limits[1].rate"
 	rejected  []string         // settings whose values could not be decoded
+	structs   int              // decoded so far
 	faults    []Fault
-	truncated bool // there are more faults than were kept
+	truncated bool // by one of the bounds above
 }
 
 type place struct {
@@ -89,8 +95,8 @@ func (d *Document) Report(setting, problem string) {
 	d.addf(d.Line(setting), setting, "%s", problem)
 }
 
-// Truncated reports whether there are so many faults that no more are kept.
-// The decoded value is then incomplete, and not worth checking.
+// Truncated reports whether the search for faults was given up. The decoded
+// value is then incomplete, and not worth checking.
 func (d *Document) Truncated() bool { return d.truncated }
 
 // Faults returns the faults in the order of their lines.
@@ -98,7 +104,7 @@ func (d *Document) Faults() []Fault {
 	faults := slices.Clone(d.faults)
 	slices.SortStableFunc(faults, func(a, b Fault) int { return cmp.Compare(a.Line, b.Line) })
 	if d.truncated {
-		faults = append(faults, Fault{Problem: fmt.Sprintf("stopped after %d faults", maxFaults)})
+		faults = append(faults, Fault{Problem: "stopped looking for faults; mend these first"})
 	}
 	return faults
 }
