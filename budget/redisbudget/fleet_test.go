@@ -35,7 +35,7 @@ const (
 // A report is what one process of a fleet admitted.
 type report struct {
 	Bucket        []span
-	Window, Small int64
+	Window, Small int
 	Store         admission.StoreStats
 }
 
@@ -78,15 +78,17 @@ func TestFleetProcess(t *testing.T) {
 	}()
 	atOnce(fleetCallersEach, func(int) bool {
 		for ; !stop.Load(); time.Sleep(5 * time.Millisecond) {
-			atomic.AddInt64(&r.Window, int64(in.count(fleetRequestsEach, admission.Request{Addr: alice, Route: "window"})))
-			atomic.AddInt64(&r.Small, int64(in.count(1, admission.Request{Addr: alice, Route: "small"})))
+			window := in.count(fleetRequestsEach, admission.Request{Addr: alice, Route: "window"})
+			small := in.count(1, admission.Request{Addr: alice, Route: "small"})
+			var bucket []span
 			for range fleetRequestsEach {
 				if from := time.Now().UnixMicro(); in.visit(admission.Request{Addr: alice, Route: "bucket"}).Admitted() {
-					mu.Lock()
-					r.Bucket = append(r.Bucket, span{from, time.Now().UnixMicro()})
-					mu.Unlock()
+					bucket = append(bucket, span{from, time.Now().UnixMicro()})
 				}
 			}
+			mu.Lock()
+			r.Bucket, r.Window, r.Small = append(r.Bucket, bucket...), r.Window+window, r.Small+small
+			mu.Unlock()
 		}
 		return true
 	})

@@ -51,8 +51,8 @@ func TestTheHostsClocksDoNotMatter(t *testing.T) {
 	l := shared(admission.Limit{Rate: budget.PerMinute(1), Burst: 4})
 	admitted := 0
 	for _, skew := range []time.Duration{0, 10 * time.Second, -10 * time.Second, 24 * time.Hour} {
-		var readings time.Duration // each reading is later still, so the host's idea of a debt would lapse
-		clock := admission.WithClock(func() time.Time { readings++; return time.Now().Add(readings * skew) })
+		var drift time.Duration // each reading is later still, so the host's idea of a debt would lapse
+		clock := admission.WithClock(func() time.Time { drift += skew; return time.Now().Add(drift) })
 		admitted += setup{options: []admission.Option{clock}}.at(t, server.Addr, l).count(3, admission.Request{Addr: alice})
 	}
 	if admitted != 4 {

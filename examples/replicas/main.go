@@ -89,8 +89,8 @@ func play(out io.Writer, addr string, config redisbudget.Config) error {
 		title  string
 		visits int
 	}{
-		{"Two replicas allow 5 requests a minute between them:", 7},
-		{"A deploy replaces both, and the budget stays spent:", 2},
+		{"Two replicas, and a shared limit of 5 requests a minute:", 7},
+		{"After a deploy has replaced both:", 2},
 	} {
 		fmt.Fprintln(out, release.title)
 		if err := visitPair(out, addr, config, release.visits); err != nil {

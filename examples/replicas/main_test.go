@@ -15,7 +15,7 @@ func TestTheReplicasShareOneBudget(t *testing.T) {
 	if err := play(&out, testredis.Start(t).Addr, config); err != nil {
 		t.Fatal(err)
 	}
-	const want = `Two replicas allow 5 requests a minute between them:
+	const want = `Two replicas, and a shared limit of 5 requests a minute:
 replica A: 200 OK, 4 left
 replica B: 200 OK, 3 left
 replica A: 200 OK, 2 left
@@ -23,7 +23,7 @@ replica B: 200 OK, 1 left
 replica A: 200 OK, 0 left
 replica B: 429 Too Many Requests, 0 left
 replica A: 429 Too Many Requests, 0 left
-A deploy replaces both, and the budget stays spent:
+After a deploy has replaced both:
 replica A: 429 Too Many Requests, 0 left
 replica B: 429 Too Many Requests, 0 left
 `
