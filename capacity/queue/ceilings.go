@@ -19,14 +19,14 @@ const maxPayload = 64 << 20
 type Ceilings struct {
 	// Version starts at 1 and must be raised with every change. The highest
 	// wins, so an old instance that restarts cannot bring back old ceilings.
-	Version int
+	Version int `json:"version"`
 
-	Running       int           // runs at once
-	TenantRunning int           // runs at once for one tenant
-	Queued        int           // waiting jobs
-	TenantQueued  int           // waiting jobs of one tenant
-	Wait          time.Duration // how long a job waits, for each attempt, before it expires
-	Payload       int           // bytes in a payload; at most 64 MiB
+	Running       int           `json:"running"`        // runs at once
+	TenantRunning int           `json:"tenant_running"` // runs at once for one tenant
+	Queued        int           `json:"queued"`         // waiting jobs
+	TenantQueued  int           `json:"tenant_queued"`  // waiting jobs of one tenant
+	Wait          time.Duration `json:"wait_ns"`        // how long a job waits, for each attempt, before it expires
+	Payload       int           `json:"payload"`        // bytes in a payload; at most 64 MiB
 }
 
 func (c Ceilings) validate() error {
@@ -93,31 +93,31 @@ func (q *Queue) Ceilings(ctx context.Context) (c Ceilings, err error) {
 	return c, err
 }
 
-// TenantLimits are one tenant's own caps. They can only lower the platform's:
+// TenantCeilings are one tenant's own ceilings. They can only lower the platform's:
 // zero, or anything higher, means the platform's.
-type TenantLimits struct {
-	Running int
-	Queued  int
+type TenantCeilings struct {
+	Running int `json:"running"`
+	Queued  int `json:"queued"`
 }
 
 // TenantStatus is what a tenant is using, and may use.
 type TenantStatus struct {
-	Running int
-	Queued  int
-	Limits  TenantLimits // in force: the lower of its own and the platform's
+	Running  int            `json:"running"`
+	Queued   int            `json:"queued"`
+	Ceilings TenantCeilings `json:"ceilings"` // in force: the lower of its own and the platform's
 }
 
-// SetTenantLimits replaces a tenant's own caps.
-func (q *Queue) SetTenantLimits(ctx context.Context, tenant string, limits TenantLimits) error {
+// SetTenantCeilings replaces a tenant's own ceilings.
+func (q *Queue) SetTenantCeilings(ctx context.Context, tenant string, c TenantCeilings) error {
 	if err := required("tenant", tenant, maxName); err != nil {
 		return err
 	}
-	if limits.Running < 0 || limits.Queued < 0 {
-		return fmt.Errorf("%w: TenantLimits: %+v: want positive values, or zero for the platform's", ErrInvalid, limits)
+	if c.Running < 0 || c.Queued < 0 {
+		return fmt.Errorf("%w: TenantCeilings: %+v: want positive values, or zero for the platform's", ErrInvalid, c)
 	}
 	return q.change(ctx, func(s *session) error {
 		_, err := s.tx.Exec(`INSERT INTO weir_queue_tenants (tenant, max_running, max_queued) VALUES ($1, $2, $3)
-			ON CONFLICT (tenant) DO UPDATE SET max_running = $2, max_queued = $3`, tenant, limits.Running, limits.Queued)
+			ON CONFLICT (tenant) DO UPDATE SET max_running = $2, max_queued = $3`, tenant, c.Running, c.Queued)
 		if err != nil {
 			return err
 		}
@@ -125,7 +125,7 @@ func (q *Queue) SetTenantLimits(ctx context.Context, tenant string, limits Tenan
 	})
 }
 
-// Tenant returns a tenant's use and limits.
+// Tenant returns a tenant's use and ceilings.
 func (q *Queue) Tenant(ctx context.Context, tenant string) (status TenantStatus, err error) {
 	if err := required("tenant", tenant, maxName); err != nil {
 		return status, err
@@ -139,12 +139,12 @@ func (q *Queue) Tenant(ctx context.Context, tenant string) (status TenantStatus,
 
 func (s *session) tenant(name string) (t TenantStatus, braked bool, err error) {
 	err = s.tx.Row(`SELECT running, queued, max_running, max_queued, braked FROM weir_queue_tenants WHERE tenant = $1`, name).
-		Scan(&t.Running, &t.Queued, &t.Limits.Running, &t.Limits.Queued, &braked)
+		Scan(&t.Running, &t.Queued, &t.Ceilings.Running, &t.Ceilings.Queued, &braked)
 	if errors.Is(err, sql.ErrNoRows) {
 		err = nil
 	}
-	t.Limits.Running = min(cmp.Or(t.Limits.Running, s.ceilings.TenantRunning), s.ceilings.TenantRunning)
-	t.Limits.Queued = min(cmp.Or(t.Limits.Queued, s.ceilings.TenantQueued), s.ceilings.TenantQueued)
+	t.Ceilings.Running = min(cmp.Or(t.Ceilings.Running, s.ceilings.TenantRunning), s.ceilings.TenantRunning)
+	t.Ceilings.Queued = min(cmp.Or(t.Ceilings.Queued, s.ceilings.TenantQueued), s.ceilings.TenantQueued)
 	return t, braked, err
 }
 

@@ -76,15 +76,15 @@ func TestABusyKeyBlocksOnlyItsOwnJobs(t *testing.T) {
 func TestATenantCanOnlyLowerItsCap(t *testing.T) {
 	testdb.Run(t, func(t *testing.T, d testdb.Database) {
 		q := open(t, d, slots(10, 2))
-		q.must(q.SetTenantLimits(t.Context(), "lower", TenantLimits{Running: 1}))
-		q.must(q.SetTenantLimits(t.Context(), "higher", TenantLimits{Running: 5}))
-		wantError(t, q.SetTenantLimits(t.Context(), "a", TenantLimits{Running: -1}), ErrInvalid)
+		q.must(q.SetTenantCeilings(t.Context(), "lower", TenantCeilings{Running: 1}))
+		q.must(q.SetTenantCeilings(t.Context(), "higher", TenantCeilings{Running: 5}))
+		wantError(t, q.SetTenantCeilings(t.Context(), "a", TenantCeilings{Running: -1}), ErrInvalid)
 		for tenant, want := range map[string]int{"lower": 1, "higher": 2, "absent": 2} {
 			q.preload(5, func(int) Request { return Request{Tenant: tenant} })
 			for q.start() != nil {
 			}
 			got, err := q.Tenant(t.Context(), tenant)
-			if err != nil || got.Running != want || got.Limits.Running != want || got.Queued != 5-want {
+			if err != nil || got.Running != want || got.Ceilings.Running != want || got.Queued != 5-want {
 				t.Errorf("%s: %+v, %v; want %d running", tenant, got, err, want)
 			}
 		}
@@ -174,7 +174,7 @@ func TestTheBooksBalanceUnderRandomOperations(t *testing.T) {
 			case n == 16:
 				q.setBrake(tenant, admission.BrakeMode(random.IntN(6)%4%3))
 			case n == 17:
-				_, err = q.deliver(t.Context())
+				err = q.deliver(t.Context())
 			default:
 				q.advance(time.Duration(random.IntN(60)) * time.Minute)
 			}

@@ -16,7 +16,7 @@ import (
 var (
 	ErrInvalid      = errors.New("queue: invalid request")
 	ErrTooLarge     = errors.New("queue: the payload is too large")
-	ErrKeyReused    = errors.New("queue: the idempotency key already names a different request")
+	ErrConflict     = errors.New("queue: the idempotency key already names a different request")
 	ErrNotFound     = errors.New("queue: no such job")
 	ErrNotInitiator = errors.New("queue: only its initiator may withdraw a job")
 	ErrEnded        = errors.New("queue: the job has already ended")
@@ -32,7 +32,7 @@ var (
 
 // A CapacityError says that the queue is full. The job was not accepted.
 type CapacityError struct {
-	Tenant     bool // the tenant's share is full, rather than the whole queue
+	PerTenant  bool // the tenant's share is full, rather than the whole queue
 	Limit      int  // how many jobs may wait there
 	RetryAfter time.Duration
 }
@@ -40,7 +40,7 @@ type CapacityError struct {
 // Error returns a text that starts with "queue: capacity_exhausted".
 func (e *CapacityError) Error() string {
 	whose := "the platform"
-	if e.Tenant {
+	if e.PerTenant {
 		whose = "the tenant"
 	}
 	return fmt.Sprintf("queue: capacity_exhausted: %s may have %d jobs waiting; retry in %v", whose, e.Limit, e.RetryAfter)
@@ -82,7 +82,7 @@ func WriteError(w http.ResponseWriter, err error) (status int) {
 	}{
 		{ErrInvalid, http.StatusBadRequest, "invalid_request"},
 		{ErrTooLarge, http.StatusRequestEntityTooLarge, "payload_too_large"},
-		{ErrKeyReused, http.StatusUnprocessableEntity, "idempotency_key_reused"},
+		{ErrConflict, http.StatusUnprocessableEntity, "idempotency_key_reused"},
 		{ErrNotFound, http.StatusNotFound, "not_found"},
 		{ErrNotInitiator, http.StatusForbidden, "not_initiator"},
 		{ErrEnded, http.StatusConflict, "already_ended"},
@@ -105,8 +105,8 @@ func WriteError(w http.ResponseWriter, err error) (status int) {
 }
 
 const (
-	maxName = 256  // bytes in a tenant, key or actor
-	maxText = 1024 // bytes in a reason or an error
+	maxName = sqlstore.MaxName // bytes in a tenant, key or actor
+	maxText = 1024             // bytes in a reason or an error
 )
 
 // optional returns an [ErrInvalid] unless value can be stored.

@@ -119,9 +119,23 @@ func (r rig) finish(started *record, result error) (recorded bool) {
 		if recorded = held != nil; !recorded {
 			return err
 		}
-		return s.finish(held, result)
+		return s.finish(held, outcomeOf(result))
 	}))
 	return recorded
+}
+
+// deliver takes one batch of notifications through Notify, as a worker would.
+func (r rig) deliver(ctx context.Context) error {
+	due, _, err := r.exchange(ctx, nil, maxDeliveries)
+	if err != nil || len(due) == 0 {
+		return err
+	}
+	var answers []answer
+	for _, job := range due {
+		answers = append(answers, answer{job.ID, r.notify(ctx, job.Job)})
+	}
+	_, _, err = r.exchange(ctx, answers, 0)
+	return err
 }
 
 func (r rig) get(job Job) Job {

@@ -76,40 +76,66 @@ func (s *session) start(worker string) (*record, error) {
 }
 
 // leased returns the job that a task is running, or nil if its lease is over.
+//
+// It ends a lapsed run that the sweep has not reached. Otherwise a clock that
+// stepped back could revive a lease whose worker has forgotten it, and the job
+// would be given back as one that never ran.
 func (s *session) leased(l lease) (*record, error) {
 	r, err := s.find(`WHERE id = $1`, l.job)
-	if err != nil || r == nil || r.place != running || r.fence != l.fence || s.overdue(r) {
+	if err != nil || r == nil || r.place != running || r.fence != l.fence {
 		return nil, err
+	}
+	if s.overdue(r) {
+		return nil, s.lapse(r)
 	}
 	return r, nil
 }
 
-// finish frees the slot of a run that returned result.
-func (s *session) finish(r *record, result error) error {
-	r.Error = ""
-	if result != nil {
-		r.Error = oneLine(result.Error())
+func (s *session) lapse(r *record) error {
+	r.Error = ErrLeaseLost.Error()
+	return s.end(r, Interrupted)
+}
+
+// An outcome is what a run's error means for its job. It is plain data, so that
+// no method of a handler's error runs inside a transaction.
+type outcome struct {
+	state  State
+	text   string
+	breach *run.Breach
+	retry  bool
+}
+
+func outcomeOf(err error) outcome {
+	if err == nil {
+		return outcome{state: Succeeded}
 	}
-	breach, breached := errors.AsType[*run.Breach](result)
-	_, retry := errors.AsType[retryable](result)
+	o := outcome{state: Failed, text: oneLine(err.Error())}
+	o.breach, _ = errors.AsType[*run.Breach](err)
+	switch {
+	case o.breach != nil && o.breach.Kind == run.TimedOut:
+		o.state = TimedOut
+	case o.breach != nil:
+		o.state = LimitExceeded
+	case errors.Is(err, ErrLeaseLost), errors.Is(err, ErrShutdown):
+		o.state = Interrupted
+	default:
+		_, o.retry = errors.AsType[retryable](err)
+	}
+	return o
+}
+
+// finish frees the slot of a run that has returned.
+func (s *session) finish(r *record, o outcome) error {
+	r.Error = o.text
 	switch {
 	case r.stop != "":
 		return s.endStopped(r)
-	case result == nil:
-		return s.end(r, Succeeded)
-	case breached:
-		r.Breach = breach
-		if breach.Kind == run.TimedOut {
-			return s.end(r, TimedOut)
-		}
-		return s.end(r, LimitExceeded)
-	case errors.Is(result, ErrLeaseLost), errors.Is(result, ErrShutdown):
-		return s.end(r, Interrupted)
-	case retry && !r.SideEffect && r.Attempts < s.config.MaxAttempts:
+	case o.retry && !r.SideEffect && r.Attempts < s.config.MaxAttempts:
 		r.State = Queued
 		return s.move(r, delayed, s.now.Add(s.config.backoff(r.Attempts)))
 	}
-	return s.end(r, Failed)
+	r.Breach = o.breach
+	return s.end(r, o.state)
 }
 
 // giveBack frees the slot of a run that was never handed to a handler.
@@ -176,8 +202,7 @@ func (s *session) sweep() error {
 		case delayed:
 			err = s.move(r, ready, r.due.Add(s.ceilings.Wait))
 		case running:
-			r.Error = ErrLeaseLost.Error()
-			err = s.end(r, Interrupted)
+			err = s.lapse(r)
 		default:
 			err = s.end(r, Expired)
 		}

@@ -3,47 +3,84 @@ package queue
 import (
 	"context"
 	"log/slog"
-	"sync"
+	"runtime"
 	"time"
 
 	"github.com/weir/weir/capacity/run"
 )
 
-// deliveryBatch is how many notifications one instance delivers at once.
-const deliveryBatch = 32
+// maxDeliveries is how many calls of Notify one worker has in flight.
+const maxDeliveries = 32
 
-// announce delivers notifications and prunes until ctx ends.
+// An answer is what Notify made of a job's ending.
+type answer struct {
+	job      int64
+	accepted bool
+}
+
+// announce delivers notifications and prunes until ctx ends. Each call of
+// Notify takes its own time, so that one slow recipient delays no other.
 func (q *Queue) announce(ctx context.Context) {
 	ticker := time.NewTicker(q.config.Poll)
 	defer ticker.Stop()
 	outage := outage{logger: q.config.Logger, task: "notify"}
-	for {
+	// Calls that have begun are seen through, or a shutdown would repeat them.
+	lasting := context.WithoutCancel(ctx)
+	answered := make(chan answer, maxDeliveries)
+	var answers []answer // not yet recorded
+	inFlight := 0
+	collect := func(a answer) { answers, inFlight = append(answers, a), inFlight-1 }
+
+	for ctx.Err() == nil {
 		ended := q.ended.wait()
-		more, err := q.deliver(ctx)
-		if ctx.Err() != nil {
-			return
+		due, more, err := q.exchange(ctx, answers, maxDeliveries-inFlight)
+		if ctx.Err() == nil {
+			outage.report(err)
 		}
-		if outage.report(err); more && err == nil {
-			continue
+		if err == nil {
+			answers = nil
 		}
-		select {
-		case <-ended:
-		case <-ticker.C:
-		case <-ctx.Done():
+		for _, r := range due {
+			inFlight++
+			go func() { answered <- answer{r.ID, q.notify(lasting, r.Job)} }()
 		}
+		if !more {
+			select {
+			case a := <-answered:
+				collect(a)
+			case <-ended:
+			case <-ticker.C:
+			case <-ctx.Done():
+			}
+		}
+		runtime.Gosched() // lets quick calls answer together, in one transaction
+		for len(answered) > 0 {
+			collect(<-answered)
+		}
+	}
+	for inFlight > 0 {
+		collect(<-answered)
+	}
+	if len(answers) > 0 {
+		_, _, err := q.exchange(lasting, answers, 0)
+		outage.report(err)
 	}
 }
 
-// deliver leases a batch of notifications, hands them to Notify and records the
-// answers. It prunes a batch of jobs on the way.
-func (q *Queue) deliver(ctx context.Context) (more bool, err error) {
-	var due []*record
+// exchange records answers and leases up to room notifications. It prunes a
+// batch of jobs on the way, and reports whether more are left to prune.
+func (q *Queue) exchange(ctx context.Context, answers []answer, room int) (due []*record, more bool, err error) {
 	err = q.write(ctx, func(s *session) (err error) {
 		if err := s.prune(); err != nil {
 			return err
 		}
-		due, err = s.findAll(`WHERE place = 'unsent' AND due <= $1 ORDER BY due LIMIT $2`, micros(s.now), deliveryBatch)
-		more = s.behind || len(due) == deliveryBatch
+		for _, a := range answers {
+			if err := s.settle(a); err != nil {
+				return err
+			}
+		}
+		more = s.behind
+		due, err = s.findAll(`WHERE place = 'unsent' AND due <= $1 ORDER BY due LIMIT $2`, micros(s.now), room)
 		for i := 0; i < len(due) && err == nil; i++ {
 			due[i].deliveries++
 			due[i].due = s.now.Add(q.config.Lease)
@@ -51,36 +88,22 @@ func (q *Queue) deliver(ctx context.Context) (more bool, err error) {
 		}
 		return err
 	})
-	if err != nil || len(due) == 0 {
-		return more, err
+	if err != nil {
+		return nil, false, err
 	}
+	return due, more, nil
+}
 
-	// A batch that has begun is seen through, or a shutdown would repeat it.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), q.config.Lease)
-	defer cancel()
-	accepted := make([]bool, len(due))
-	var calls sync.WaitGroup
-	for i, r := range due {
-		calls.Go(func() { accepted[i] = q.notify(ctx, r.Job) })
+func (s *session) settle(a answer) error {
+	r, err := s.find(`WHERE id = $1`, a.job)
+	switch {
+	case err != nil, r == nil, r.place != unsent: // another instance took over
+		return err
+	case a.accepted:
+		return s.move(r, kept, time.Time{})
 	}
-	calls.Wait()
-	return more, q.write(ctx, func(s *session) error {
-		for i, sent := range due {
-			r, err := s.find(`WHERE id = $1`, sent.ID)
-			switch {
-			case err != nil, r == nil, r.place != unsent: // another instance took over
-			case accepted[i]:
-				err = s.move(r, kept, time.Time{})
-			default:
-				r.due = s.now.Add(q.config.backoff(r.deliveries))
-				err = s.save(r)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	r.due = s.now.Add(s.config.backoff(r.deliveries))
+	return s.save(r)
 }
 
 func (q *Queue) notify(ctx context.Context, job Job) (accepted bool) {

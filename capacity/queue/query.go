@@ -11,7 +11,8 @@ import (
 )
 
 // A Scope picks out jobs. It names a tenant or sets AllTenants, so that a
-// tenant left empty by mistake does not reach everybody's jobs.
+// tenant left empty by mistake does not reach everybody's jobs. The other
+// fields only narrow it: check a client's ID or key, since a zero one means all.
 type Scope struct {
 	Tenant       string
 	AllTenants   bool

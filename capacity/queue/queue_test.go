@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http/httptest"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/capacity/run"
 	"github.com/weir/weir/internal/testdb"
 )
 
@@ -65,7 +67,7 @@ func TestOverflowIsRefusedExactly(t *testing.T) {
 		small := func(c *Config) { c.Ceilings.Queued, c.Ceilings.TenantQueued = 7, 5 }
 		instances := []rig{open(t, d, small), open(t, d, small)}
 		q := instances[0]
-		q.must(q.SetTenantLimits(t.Context(), "modest", TenantLimits{Queued: 1}))
+		q.must(q.SetTenantCeilings(t.Context(), "modest", TenantCeilings{Queued: 1}))
 		for _, step := range []struct {
 			tenant   string
 			accepted int
@@ -120,7 +122,7 @@ func TestAnIdempotencyKeyNamesOneJob(t *testing.T) {
 		}
 		req.Payload = []byte("other")
 		_, err := q.Submit(t.Context(), req)
-		wantError(t, err, ErrKeyReused)
+		wantError(t, err, ErrConflict)
 		req.Tenant = "b"
 		if job, err := q.Submit(t.Context(), req); err != nil || job.ID == 1 {
 			t.Errorf("another tenant got job %d, %v", job.ID, err)
@@ -232,7 +234,7 @@ func TestAJobIsPrunedOnlyAfterItsNotificationAndRetention(t *testing.T) {
 		deliverAfter := func(wait time.Duration, wantCalls int) {
 			t.Helper()
 			q.advance(wait)
-			if _, err := q.deliver(t.Context()); err != nil || calls != wantCalls {
+			if err := q.deliver(t.Context()); err != nil || calls != wantCalls {
 				t.Fatalf("%d calls, %v; want %d", calls, err, wantCalls)
 			}
 		}
@@ -293,7 +295,7 @@ func TestWriteError(t *testing.T) {
 		"503  braked":                 &admission.BrakeError{Change: admission.BrakeChange{Reason: "secret"}},
 		"413  payload_too_large":      ErrTooLarge,
 		"404  not_found":              ErrNotFound,
-		"422  idempotency_key_reused": ErrKeyReused,
+		"422  idempotency_key_reused": ErrConflict,
 		"500  internal_error":         errors.New("secret"),
 	} {
 		w := httptest.NewRecorder()
@@ -304,5 +306,17 @@ func TestWriteError(t *testing.T) {
 		if got != want || status != w.Code || strings.Contains(w.Body.String(), "secret") {
 			t.Errorf("got %q with body %s, want %q", got, w.Body, want)
 		}
+	}
+}
+
+func TestAJobsJSONIsStableAndLeavesOutThePayload(t *testing.T) {
+	text, err := json.Marshal(Job{
+		ID: 7, Request: Request{Tenant: "a", Payload: []byte("secret")}, State: LimitExceeded, Submitted: time.Unix(0, 0).UTC(),
+		Breach: &run.Breach{Kind: run.LimitExceeded, Dimension: run.Counter, Name: "turns", Limit: 2, Observed: 3},
+	})
+	const want = `{"id":7,"tenant":"a","state":"LIMIT_EXCEEDED","ceilings_version":0,"submitted":"1970-01-01T00:00:00Z","attempts":0,` +
+		`"breach":{"kind":"LIMIT_EXCEEDED","dimension":"counter","name":"turns","limit":2,"observed":3}}`
+	if err != nil || string(text) != want {
+		t.Errorf("got %s, %v", text, err)
 	}
 }

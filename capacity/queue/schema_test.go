@@ -45,7 +45,7 @@ func TestADatabaseFromVersion1CarriesOn(t *testing.T) {
 			t.Errorf("started %+v", started)
 		}
 
-		if b, err := q.Tenant(t.Context(), "b"); err != nil || b.Limits.Running != 1 || !q.Brake().Engaged("b") {
+		if b, err := q.Tenant(t.Context(), "b"); err != nil || b.Ceilings.Running != 1 || !q.Brake().Engaged("b") {
 			t.Errorf("tenant b: %+v, %v, brake %+v", b, err, q.Brake().Status())
 		}
 		q.wantNoStart()

@@ -49,7 +49,7 @@ func (q *Queue) Submit(ctx context.Context, req Request) (Job, error) {
 		return Job{}, err
 	}
 	if !bytes.Equal(r.fingerprint, fingerprint) {
-		return Job{}, ErrKeyReused
+		return Job{}, ErrConflict
 	}
 	return r.Job, nil
 }
@@ -76,8 +76,8 @@ func (s *session) refusal(req Request) (refusal, err error) {
 		return fmt.Errorf("%w: %d bytes; send at most %d", ErrTooLarge, len(req.Payload), s.ceilings.Payload), nil
 	case braked || s.braked:
 		return s.brakeError(req.Tenant)
-	case tenant.Queued >= tenant.Limits.Queued:
-		return &CapacityError{Tenant: true, Limit: tenant.Limits.Queued, RetryAfter: s.config.RetryAfter}, nil
+	case tenant.Queued >= tenant.Ceilings.Queued:
+		return &CapacityError{PerTenant: true, Limit: tenant.Ceilings.Queued, RetryAfter: s.config.RetryAfter}, nil
 	case s.queued >= s.ceilings.Queued:
 		return &CapacityError{Limit: s.ceilings.Queued, RetryAfter: s.config.RetryAfter}, nil
 	}

@@ -23,6 +23,7 @@ type Task struct {
 
 	queue *Queue
 	lease lease
+	ctx   context.Context // the handler's
 	stop  context.CancelCauseFunc
 }
 
@@ -33,11 +34,13 @@ type lease struct{ job, fence int64 }
 // that must not happen twice. From then on it is never retried.
 //
 // Go ahead only if it returns nil. It fails, and ends the handler's context, if
-// the lease has lapsed or the job has been told to stop, so it is worth calling
-// before each such step.
+// the lease has lapsed, a budget is breached or the job has been told to stop,
+// so it is worth calling before each such step.
 func (t *Task) DeclareSideEffect(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+	// The caller's context need not be the handler's, nor end with it.
+	ended := func() error { return cmp.Or(context.Cause(t.ctx), context.Cause(ctx)) }
+	if err := ended(); err != nil {
+		return err
 	}
 	var refusal error
 	err := t.queue.write(ctx, func(s *session) error {
@@ -57,5 +60,5 @@ func (t *Task) DeclareSideEffect(ctx context.Context) error {
 	if err == nil && refusal != nil {
 		t.stop(refusal)
 	}
-	return cmp.Or(context.Cause(ctx), err, refusal)
+	return cmp.Or(ended(), err, refusal)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -77,7 +78,7 @@ type attempt struct {
 	Task
 	renewed  time.Time
 	watchdog *time.Timer // stops the task when its lease can no longer be trusted
-	result   error
+	result   outcome
 }
 
 func (q *Queue) newDispatcher(w Worker) *dispatcher {
@@ -169,17 +170,24 @@ func (d *dispatcher) launch(ctx context.Context, r *record, leased time.Time) {
 	}()
 }
 
-func (d *dispatcher) execute(ctx context.Context, task Task) error {
-	job := task.Job
+func (d *dispatcher) execute(ctx context.Context, task Task) (result outcome) {
+	job, log := task.Job, d.queue.config.Logger
+	// Limits and the methods of the handler's error run outside run.Do. A
+	// panic there must not take the other tenants' runs with it.
+	defer func() {
+		if v := recover(); v != nil {
+			result = outcomeOf(fmt.Errorf("queue: Worker.Limits or the handler's error panicked: %v", v))
+			log.ErrorContext(ctx, "queue: an attempt failed", "job", job.ID, "kind", job.Kind, "error", result.text, "stack", string(debug.Stack()))
+		}
+	}()
 	var limits run.Limits
 	if d.Limits != nil {
 		limits = d.Limits(job)
 	}
 	usage, err := run.Do(ctx, limits, func(ctx context.Context, r *run.Run) error {
-		task.Run = r
+		task.Run, task.ctx = r, ctx
 		return d.Handle(ctx, &task)
 	})
-	log := d.queue.config.Logger
 	if usage.Abandoned {
 		log.ErrorContext(ctx, "queue: a handler ignores its context and is still running", "job", job.ID, "kind", job.Kind)
 	}
@@ -187,5 +195,5 @@ func (d *dispatcher) execute(ctx context.Context, task Task) error {
 		// The job keeps only the first line; a panic's stack is here.
 		log.WarnContext(ctx, "queue: an attempt failed", "job", job.ID, "kind", job.Kind, "attempt", job.Attempts, "error", err)
 	}
-	return err
+	return outcomeOf(err)
 }

@@ -3,7 +3,9 @@ package queue
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -196,7 +198,9 @@ func TestRenewalKeepsARunPastItsFirstLease(t *testing.T) {
 			q.want(job, Running)
 		}
 		renewAfter(61 * time.Minute) // as if the process had been frozen
-		wantError(t, receive(t, worker.returned).result, ErrLeaseLost)
+		if got := receive(t, worker.returned).result; got != outcomeOf(ErrLeaseLost) {
+			t.Errorf("the run ended with %+v", got)
+		}
 		q.want(job, Interrupted)
 	})
 }
@@ -248,5 +252,92 @@ func TestAWorkerCutOffFromTheDatabaseStopsItsRuns(t *testing.T) {
 			t.Errorf("Work returned %v", err)
 		}
 		other.await(job, Interrupted)
+	})
+}
+
+func TestAFaultInAWorkersOwnCodeFailsOnlyThatJob(t *testing.T) {
+	q := open(t, testdb.SQLite(t), slots(1, 1))
+	badLimits, nilError, sound := q.submit("limits", ""), q.submit("nil error", ""), q.submit("sound", "")
+	q.work(Worker{
+		Limits: func(job Job) run.Limits {
+			if job.ID == badLimits.ID {
+				panic("no such plan")
+			}
+			return run.Limits{}
+		},
+		Handle: func(_ context.Context, task *Task) error {
+			if task.Job.ID == nilError.ID {
+				return (*fs.PathError)(nil)
+			}
+			return nil
+		},
+	})
+	if job := q.await(badLimits, Failed); !strings.Contains(job.Error, "no such plan") {
+		t.Errorf("got %+v", job)
+	}
+	q.await(nilError, Failed)
+	q.await(sound, Succeeded)
+}
+
+func TestABreachedRunCannotDeclareASideEffect(t *testing.T) {
+	q := open(t, testdb.SQLite(t))
+	job := q.submit("a", "")
+	declared := make(chan error, 1)
+	q.work(Worker{
+		Limits: func(Job) run.Limits { return run.Limits{Counters: map[string]int64{"turns": 0}, Grace: run.Unlimited} },
+		Handle: func(ctx context.Context, task *Task) error {
+			_ = task.Run.Count("turns", 1)
+			declared <- task.DeclareSideEffect(context.WithoutCancel(ctx))
+			return nil
+		},
+	})
+	if err := receive(t, declared); !errors.As(err, new(*run.Breach)) || q.await(job, LimitExceeded).SideEffect {
+		t.Errorf("the declaration gave %v", err)
+	}
+}
+
+func TestALateResultIsNotReplayedWhenTheClockStepsBack(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		q := open(t, d, func(c *Config) { c.Ceilings.Wait = 30 * time.Minute })
+		job := q.submit("a", "")
+		worker := q.newDispatcher(Worker{Handle: func(context.Context, *Task) error { return nil }})
+		roundAfter := func(wait time.Duration, accepting bool) {
+			q.advance(wait)
+			worker.audited = time.Time{}
+			_, err := worker.round(t.Context(), accepting)
+			q.must(err)
+		}
+		roundAfter(0, true)
+		worker.results = append(worker.results, receive(t, worker.returned))
+		q.preload(batch, func(int) Request { return Request{Tenant: "b"} }) // these keep the sweep from reaching the run
+		roundAfter(2*time.Hour, false)
+		roundAfter(-2*time.Hour, false)
+		q.want(job, Interrupted)
+	})
+}
+
+func TestASlowNotificationHoldsUpNoOther(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		called, release := make(chan Job, 2), make(chan struct{})
+		answer := sync.OnceFunc(func() { close(release) })
+		defer answer()
+		q := open(t, d, func(c *Config) {
+			c.Notify = func(_ context.Context, job Job) error {
+				if called <- job; job.Tenant == "slow" {
+					<-release
+				}
+				return nil
+			}
+		})
+		stop := q.work(Worker{Handle: func(context.Context, *Task) error { return nil }})
+		for _, tenant := range []string{"slow", "quick"} {
+			q.submit(tenant, "")
+			receive(t, called)
+		}
+		answer()
+		q.must(stop()) // which records the calls that had begun
+		if stats, err := q.Stats(t.Context()); err != nil || stats.Unsent != 0 {
+			t.Errorf("got %+v, %v", stats, err)
+		}
 	})
 }

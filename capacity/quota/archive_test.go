@@ -178,7 +178,7 @@ func TestUnsafeEntriesAreRefused(t *testing.T) {
 			"link out and back":    {link("a", "../dest/b")},
 		} {
 			_, _, err := extract(t, quota.Limits{Links: quota.KeepLinks}, pack(t, append([]member{file("first", "x")}, members...)...))
-			if !errors.Is(err, quota.ErrBadInput) {
+			if !errors.Is(err, quota.ErrInvalid) {
 				t.Errorf("%s: %v", name, err)
 			}
 		}
@@ -190,7 +190,7 @@ func TestLinkPolicies(t *testing.T) {
 	eachFormat(t, func(t *testing.T, pack packer) {
 		// Followed as written, "sly" would lead to the folder's parent.
 		archive := pack(t, file("f", "x"), link("d/up", ".."), link("sly", "d/up/.."))
-		if _, _, err := extract(t, quota.Limits{}, archive); !errors.Is(err, quota.ErrBadInput) {
+		if _, _, err := extract(t, quota.Limits{}, archive); !errors.Is(err, quota.ErrInvalid) {
 			t.Errorf("by default: %v", err)
 		}
 		dir, transfer, err := extract(t, quota.Limits{Links: quota.SkipLinks}, archive)
@@ -212,7 +212,7 @@ func TestHardLinksAreCountedCopies(t *testing.T) {
 	_, _, err = extract(t, limits, tarGz(t, file("a", "data"), member{"b", hardLink, "a"}, member{"c", hardLink, "a"}))
 	_ = exceeded(t, err, quota.TotalBytes)
 	for _, target := range []string{"../out", "/out", "absent", "b", "."} {
-		if _, _, err := extract(t, limits, tarGz(t, member{"b", hardLink, target})); !errors.Is(err, quota.ErrBadInput) {
+		if _, _, err := extract(t, limits, tarGz(t, member{"b", hardLink, target})); !errors.Is(err, quota.ErrInvalid) {
 			t.Errorf("a link to %s: %v", target, err)
 		}
 	}
@@ -244,7 +244,7 @@ func TestLyingZipHeaders(t *testing.T) {
 		ok(t, err)
 		_, err = raw.Write(packed.Bytes())
 		ok(t, errors.Join(err, w.Close()))
-		if _, _, err := extract(t, quota.Limits{}, archive.Bytes()); (err == nil) != (name == "none") || err != nil && !errors.Is(err, quota.ErrBadInput) {
+		if _, _, err := extract(t, quota.Limits{}, archive.Bytes()); (err == nil) != (name == "none") || err != nil && !errors.Is(err, quota.ErrInvalid) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -278,7 +278,7 @@ func TestDamagedArchives(t *testing.T) {
 	eachFormat(t, func(t *testing.T, pack packer) {
 		archive := pack(t, file("a", "one"), file("b", "two"))
 		for length := range len(archive) {
-			if _, _, err := extract(t, quota.Limits{}, archive[:length]); !errors.Is(err, quota.ErrBadInput) {
+			if _, _, err := extract(t, quota.Limits{}, archive[:length]); !errors.Is(err, quota.ErrInvalid) {
 				t.Fatalf("cut to %d of %d bytes: %v", length, len(archive), err)
 			}
 		}
@@ -297,7 +297,7 @@ func TestDamagedArchives(t *testing.T) {
 func confined(t *testing.T, archive []byte) {
 	dir, transfer, err := extract(t, quota.Limits{TotalBytes: 100, Files: 8, Depth: 3, Links: quota.KeepLinks}, archive)
 	if err != nil {
-		if _, is := errors.AsType[*quota.ExceededError](err); !is && !errors.Is(err, quota.ErrBadInput) {
+		if _, is := errors.AsType[*quota.ExceededError](err); !is && !errors.Is(err, quota.ErrInvalid) {
 			t.Fatalf("nobody is blamed for %v", err)
 		}
 		return
@@ -333,4 +333,28 @@ func FuzzNamesAndLinks(f *testing.F) {
 		}
 		confined(t, zipped(t, link(link1, target1), link(link2, target2), file(name, "x")))
 	})
+}
+
+// A name is cut from a header that may be a thousand times its size.
+func TestATransferDoesNotKeepItsHeadersInMemory(t *testing.T) {
+	const entries, padding = 32, 1<<20 - 1000
+	var packed bytes.Buffer
+	zipper := gzip.NewWriter(&packed)
+	w := tar.NewWriter(zipper)
+	for i := range entries {
+		records := map[string]string{"comment": strings.Repeat("x", padding)}
+		ok(t, w.WriteHeader(&tar.Header{Name: fmt.Sprint("é", i), PAXRecords: records}))
+	}
+	ok(t, errors.Join(w.Close(), zipper.Close()))
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	transfer, before := begin(t, t.TempDir(), quota.Limits{}), heap()
+	ok(t, transfer.ExtractTarGz(t.Context(), &packed))
+	if kept := heap() - before; len(transfer.Files()) != entries || kept > entries*padding/2 {
+		t.Errorf("%d empty files keep %d bytes", len(transfer.Files()), kept)
+	}
 }

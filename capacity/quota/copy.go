@@ -13,7 +13,7 @@ import (
 
 // Copy streams src to dst and returns the number of bytes written, which is
 // never more than limit. If src holds more, Copy reads one byte of the excess
-// and returns an [*ExceededError]. An error from src wraps [ErrBadInput].
+// and returns an [*ExceededError]. An error from src wraps [ErrInvalid].
 // Cancellation is noticed between reads.
 //
 // Here a limit of 0 allows nothing, so that the room left under a ceiling can
@@ -66,7 +66,7 @@ func readError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if _, ok := errors.AsType[*ExceededError](err); ok || errors.Is(err, ErrBadInput) {
+	if _, ok := errors.AsType[*ExceededError](err); ok || errors.Is(err, ErrInvalid) {
 		return err
 	}
 	return &unreadable{err}
@@ -76,7 +76,7 @@ func readError(ctx context.Context, err error) error {
 // quote the payload or name the client's address.
 type unreadable struct{ cause error }
 
-func (u *unreadable) Unwrap() []error { return []error{ErrBadInput, u.cause} }
+func (u *unreadable) Unwrap() []error { return []error{ErrInvalid, u.cause} }
 
 func (u *unreadable) Error() string {
 	for _, plain := range []error{
@@ -84,8 +84,8 @@ func (u *unreadable) Error() string {
 		zip.ErrFormat, zip.ErrAlgorithm, zip.ErrChecksum,
 	} {
 		if errors.Is(u.cause, plain) {
-			return fmt.Sprintf("%v: %v", ErrBadInput, plain)
+			return fmt.Sprintf("%v: %v", ErrInvalid, plain)
 		}
 	}
-	return fmt.Sprintf("%v: the stream is broken or malformed", ErrBadInput)
+	return fmt.Sprintf("%v: the stream is broken or malformed", ErrInvalid)
 }

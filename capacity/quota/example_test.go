@@ -54,7 +54,7 @@ func ExampleTransfer_ExtractTarGz() {
 		err := unpack(r, "site")
 		if _, ok := errors.AsType[*quota.ExceededError](err); ok {
 			http.Error(w, err.Error(), http.StatusRequestEntityTooLarge)
-		} else if errors.Is(err, quota.ErrBadInput) {
+		} else if errors.Is(err, quota.ErrInvalid) {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 		} else if err != nil {
 			http.Error(w, "cannot store the site", http.StatusInternalServerError)

@@ -3,11 +3,10 @@ package quota
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/weir/weir/internal/saturate"
 	"github.com/weir/weir/internal/sqlstore"
 )
 
@@ -16,8 +15,8 @@ type Amounts map[Resource]int64
 
 // An Item is something that a scope holds, such as a file or a document.
 type Item struct {
-	ID      string
-	Amounts Amounts
+	ID      string  `json:"id"`
+	Amounts Amounts `json:"amounts"`
 }
 
 // Put records that the item id now holds amounts, in place of whatever it held
@@ -28,17 +27,17 @@ type Item struct {
 // the same are always accepted, even above a ceiling.
 func (l *Ledger) Put(ctx context.Context, scope Scope, id string, amounts Amounts) error {
 	if id == "" {
-		return errors.New("quota: the item's ID is empty: give each item its own")
+		return invalid("the item's ID is empty: give each item its own")
 	}
 	if err := sqlstore.CheckText("the item's ID", id, maxID); err != nil {
-		return wrap(err)
+		return invalid("%w", err)
 	}
 	for resource, amount := range amounts {
 		if err := l.checkResource(resource); err != nil {
-			return wrap(err)
+			return invalid("%w", err)
 		}
 		if amount < 0 {
-			return fmt.Errorf("quota: Amounts[%q]: %d: want 0 or more", resource, amount)
+			return invalid("Amounts[%q]: %d: want 0 or more", resource, amount)
 		}
 	}
 	return l.write(ctx, scope, func(tx *sqlstore.Tx) error {
@@ -101,7 +100,7 @@ func (l *Ledger) DeleteAll(ctx context.Context, scope Scope) error {
 // Begin with "", and stop at an empty page.
 func (l *Ledger) Items(ctx context.Context, scope Scope, after string) ([]Item, error) {
 	if err := cmp.Or(scope.check(), sqlstore.CheckText("the item's ID", after, maxID)); err != nil {
-		return nil, wrap(err)
+		return nil, invalid("%w", err)
 	}
 	var holdings []holding
 	err := l.store.Read(ctx, func(tx *sqlstore.Tx) (err error) {
@@ -134,11 +133,22 @@ func (l *Ledger) adjust(tx *sqlstore.Tx, level Scope, resource Resource, change 
 		return err
 	}
 	if change > 0 && change > bound(ceiling)-used {
-		return &ExceededError{Resource: resource, Scope: level, Limit: bound(ceiling), Observed: sum(used, change)}
+		return &ExceededError{Resource: resource, Scope: level, Limit: bound(ceiling), Observed: saturate.Add(used, change)}
 	}
 	_, err = tx.Exec(`INSERT INTO weir_quota_scope (tenant, project, resource, used) VALUES ($1, $2, $3, $4)
 		ON CONFLICT (tenant, project, resource) DO UPDATE SET used = excluded.used`,
 		level.Tenant, level.Project, string(resource), used+change)
+	if err != nil || used+change > 0 {
+		return err
+	}
+	return forgetIfEmpty(tx, level)
+}
+
+// forgetIfEmpty deletes a level's rows that say nothing, so that projects which
+// come and go leave nothing behind.
+func forgetIfEmpty(tx *sqlstore.Tx, level Scope) error {
+	_, err := tx.Exec(`DELETE FROM weir_quota_scope WHERE tenant = $1 AND project = $2 AND used = 0 AND ceiling IS NULL`,
+		level.Tenant, level.Project)
 	return err
 }
 

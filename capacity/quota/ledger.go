@@ -25,14 +25,14 @@ var schema = sqlstore.Schema{Name: "quota", Migrations: []string{`
 }}
 
 const (
-	maxName = 256 // bytes in the name of a tenant, project or resource
+	maxName = sqlstore.MaxName // bytes in the name of a tenant, project or resource
 	maxID   = 1024
 )
 
 // A Scope is a project, or with no Project a whole tenant.
 type Scope struct {
-	Tenant  string
-	Project string
+	Tenant  string `json:"tenant"`
+	Project string `json:"project,omitempty"`
 }
 
 func (s Scope) check() error {
@@ -92,18 +92,18 @@ func Open(ctx context.Context, db *sql.DB, platform Ceilings) (*Ledger, error) {
 
 // A Balance is one scope's standing in one resource.
 type Balance struct {
-	Used    int64
-	Ceiling int64 // the one in force, or Unlimited; Used is higher if it was lowered since
+	Used    int64 `json:"used"`
+	Ceiling int64 `json:"ceiling"` // the one in force, or Unlimited; Used is higher if it was lowered since
 	// Room is how much more would be accepted, or Unlimited. A project's
 	// allows for its tenant's ceiling too.
-	Room int64
+	Room int64 `json:"room"`
 }
 
 // Balance reports a scope's use of a resource. It is for display and for
 // refusing early; only [Ledger.Put] decides.
 func (l *Ledger) Balance(ctx context.Context, scope Scope, resource Resource) (Balance, error) {
 	if err := cmp.Or(scope.check(), l.checkResource(resource)); err != nil {
-		return Balance{}, wrap(err)
+		return Balance{}, invalid("%w", err)
 	}
 	var b Balance
 	err := l.store.Read(ctx, func(tx *sqlstore.Tx) error {
@@ -130,16 +130,19 @@ func (l *Ledger) Balance(ctx context.Context, scope Scope, resource Resource) (B
 // no growth at all. Nothing already held is affected.
 func (l *Ledger) SetCeiling(ctx context.Context, scope Scope, resource Resource, ceiling int64) error {
 	if err := l.checkResource(resource); err != nil {
-		return wrap(err)
+		return invalid("%w", err)
 	}
 	if ceiling < Unlimited {
-		return fmt.Errorf("quota: ceiling %d: want 0 or more, or quota.Unlimited", ceiling)
+		return invalid("ceiling %d: want 0 or more, or quota.Unlimited", ceiling)
 	}
 	return l.write(ctx, scope, func(tx *sqlstore.Tx) error {
 		_, err := tx.Exec(`INSERT INTO weir_quota_scope (tenant, project, resource, used, ceiling) VALUES ($1, $2, $3, 0, $4)
 			ON CONFLICT (tenant, project, resource) DO UPDATE SET ceiling = excluded.ceiling`,
 			scope.Tenant, scope.Project, string(resource), sql.NullInt64{Int64: ceiling, Valid: ceiling != Unlimited})
-		return err
+		if err != nil {
+			return err
+		}
+		return forgetIfEmpty(tx, scope)
 	})
 }
 
@@ -174,7 +177,7 @@ func lower(ceiling, finite int64) int64 { return min(bound(ceiling), finite) }
 // write runs fn while no other change is made to the scope's tenant.
 func (l *Ledger) write(ctx context.Context, scope Scope, fn func(*sqlstore.Tx) error) error {
 	if err := scope.check(); err != nil {
-		return wrap(err)
+		return invalid("%w", err)
 	}
 	return wrap(l.store.Write(ctx, func(tx *sqlstore.Tx) error {
 		if err := tx.Lock("quota:" + scope.Tenant); err != nil {

@@ -196,7 +196,8 @@ func TestLedgerRefusesBadInput(t *testing.T) {
 		`"seats" has no ceiling`:          l.Put(ctx, site, "a", quota.Amounts{"seats": 1}),
 		"ceiling -2":                      l.SetCeiling(ctx, site, documents, -2),
 	} {
-		if err == nil || !strings.Contains(err.Error(), want) {
+		atStartup := errors.Is(err, none) || errors.Is(err, zero)
+		if err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, quota.ErrInvalid) == atStartup {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -219,5 +220,22 @@ func TestVersion1StaysReadable(t *testing.T) {
 		}
 		ok(t, l.Put(ctx, site, "a", size(5)))
 		wantStorage(t, l, acme, 25, 100, 75)
+	})
+}
+
+func TestAnEmptyScopeLeavesNoRowButKeepsItsCeiling(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		l, ctx := open(t, d, ceilings), t.Context()
+		ok(t, l.SetCeiling(ctx, site, quota.Storage, 5))
+		for _, scope := range []quota.Scope{site, shop, other} {
+			ok(t, l.Put(ctx, scope, "a", size(1)))
+			ok(t, l.Delete(ctx, scope, "a"))
+		}
+		wantStorage(t, l, site, 0, 5, 5)
+		ok(t, l.SetCeiling(ctx, site, quota.Storage, quota.Unlimited))
+		var rows int
+		if ok(t, d.Open(t).QueryRow(`SELECT count(*) FROM weir_quota_scope`).Scan(&rows)); rows != 0 {
+			t.Errorf("%d rows are left", rows)
+		}
 	})
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+
+	"github.com/weir/weir/internal/saturate"
 )
 
 // Limits bound one [Transfer]. A field left zero takes its default, and
@@ -67,11 +69,11 @@ func (l Limits) bounds() (bounds, error) {
 // headerBytes allows for the headers of as many entries as there may be.
 func (b bounds) headerBytes(perEntry int64) int64 {
 	const fixed = 256 << 10 // an archive's comment, padding and reading ahead
-	return sum(fixed, min(b.files, math.MaxInt64/perEntry)*perEntry)
+	return saturate.Add(fixed, min(b.files, math.MaxInt64/perEntry)*perEntry)
 }
 
 // archiveBytes bounds a whole archive, packed or not. Data that does not
 // compress grows a little when it is packed.
 func (b bounds) archiveBytes() int64 {
-	return sum(sum(b.totalBytes, b.totalBytes/16), b.headerBytes(8<<10))
+	return saturate.Add(saturate.Add(b.totalBytes, b.totalBytes/16), b.headerBytes(8<<10))
 }

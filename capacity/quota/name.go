@@ -22,27 +22,28 @@ func cleanName(name string) (string, error) {
 		return "", err
 	}
 	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
-		return "", badInput("name %.80q: want a relative path without \"..\"", name)
+		return "", invalid("name %.80q: want a relative path without \"..\"", name)
 	}
 	name = path.Clean(name)
 	if _, err := filepath.Localize(name); err != nil {
-		return "", badInput("name %.80q: not a file name on this system; rename it", name)
+		return "", invalid("name %.80q: not a file name on this system; rename it", name)
 	}
 	if strings.HasPrefix(strings.ToLower(name), stagePrefix) {
-		return "", badInput("name %.80q: reserved; rename it", name)
+		return "", invalid("name %.80q: reserved; rename it", name)
 	}
-	return name, nil
+	// The name is kept, and must not pin the header that it was cut from.
+	return strings.Clone(name), nil
 }
 
 func checkText(name string) error {
 	long := func(element string) bool { return len(element) > maxElement }
 	switch {
 	case name == "":
-		return badInput("a name is empty")
+		return invalid("a name is empty")
 	case len(name) > maxPath || slices.ContainsFunc(strings.Split(name, "/"), long):
-		return badInput("name %.80q: want at most %d bytes, and %d between slashes", name, maxPath, maxElement)
+		return invalid("name %.80q: want at most %d bytes, and %d between slashes", name, maxPath, maxElement)
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) || strings.Contains(name, `\`):
-		return badInput("name %.80q: want UTF-8 without control characters or backslashes", name)
+		return invalid("name %.80q: want UTF-8 without control characters or backslashes", name)
 	}
 	return nil
 }
@@ -58,7 +59,7 @@ func cleanTarget(name, target string) (string, error) {
 	}
 	target = path.Clean(target)
 	if _, err := cleanName(path.Join(path.Dir(name), target)); err != nil || path.IsAbs(target) {
-		return "", badInput("link %.80q: its target is outside the folder", name)
+		return "", invalid("link %.80q: its target is outside the folder", name)
 	}
 	return target, nil
 }

@@ -15,9 +15,10 @@ import (
 // Unlimited lifts a limit or a ceiling.
 const Unlimited = -1
 
-// ErrBadInput is wrapped by errors that are the sender's doing but pass no
-// limit: a broken stream, a corrupt archive, an unsafe or repeated name.
-var ErrBadInput = errors.New("quota: bad input")
+// ErrInvalid is wrapped by errors that are the input's doing but pass no limit:
+// a broken stream, a corrupt archive, an unsafe or repeated name, or a scope,
+// ID or amount that a [Ledger] cannot take.
+var ErrInvalid = errors.New("quota: invalid input")
 
 // A Resource is something that is counted against a limit or a ceiling.
 // Applications name their own for a [Ledger], such as "documents".
@@ -32,19 +33,19 @@ const (
 	TotalBytes Resource = "total_bytes"
 	Files      Resource = "files"
 	Depth      Resource = "depth"
-	// ArchiveBytes is the size of an archive's own headers and encoding. Its
-	// limit follows from the others, and no ordinary archive comes near it.
+	// ArchiveBytes is the size of an archive or form with its headers and
+	// encoding. Its limit follows from the others, and no ordinary one comes near it.
 	ArchiveBytes Resource = "archive_bytes"
 )
 
 // An ExceededError reports growth refused at a limit or a ceiling.
 type ExceededError struct {
-	Resource Resource
-	Scope    Scope // whose ceiling it was; zero for a transfer's limit
-	Limit    int64
+	Resource Resource `json:"resource"`
+	Scope    Scope    `json:"scope,omitzero"` // whose ceiling it was; zero for a transfer's limit
+	Limit    int64    `json:"limit"`
 	// Observed is what the use would have become. For a stream it is a lower
 	// bound, since reading stops at the limit.
-	Observed int64
+	Observed int64 `json:"observed"`
 }
 
 func (e *ExceededError) Error() string {
@@ -58,8 +59,8 @@ func (e *ExceededError) Error() string {
 	return fmt.Sprintf("quota: %s would reach %d; %s is %d", e.Resource, e.Observed, whose, e.Limit)
 }
 
-func badInput(format string, args ...any) error {
-	return fmt.Errorf("%w: %w", ErrBadInput, fmt.Errorf(format, args...))
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
 }
 
 // bound turns Unlimited into a number that can be compared.
@@ -68,9 +69,4 @@ func bound(limit int64) int64 {
 		return math.MaxInt64
 	}
 	return limit
-}
-
-// sum adds two amounts that are not negative, and saturates instead of wrapping.
-func sum(a, b int64) int64 {
-	return a + min(b, math.MaxInt64-a)
 }

@@ -8,11 +8,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"mime/multipart"
 	"os"
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/saturate"
 )
 
 var errFinished = errors.New("quota: the transfer is finished")
@@ -39,8 +40,8 @@ type Transfer struct {
 
 // A File is a regular file that a [Transfer] has stored.
 type File struct {
-	Name string // relative to the destination, with forward slashes
-	Size int64
+	Name string `json:"name"` // relative to the destination, with forward slashes
+	Size int64  `json:"size"`
 }
 
 // Begin starts a transfer into the folder dir, which must exist. Defer
@@ -76,46 +77,6 @@ func (t *Transfer) Skipped() []string { return slices.Clone(t.skipped) }
 // have folders in it, separated by forward slashes.
 func (t *Transfer) Save(ctx context.Context, name string, src io.Reader) error {
 	return t.try(func() error { return t.add(ctx, entry{name: name, content: src}) })
-}
-
-// SaveParts saves each file of a multipart form under the last element of its
-// file name, and returns the form's other values. Those may take 1 MiB and
-// 1,000 parts.
-func (t *Transfer) SaveParts(ctx context.Context, form *multipart.Reader) (map[string][]string, error) {
-	const maxValues, maxValueBytes = 1000, 1 << 20
-	values := map[string][]string{}
-	err := t.try(func() error {
-		count, size := 0, 0
-		for {
-			part, err := form.NextPart()
-			if err == io.EOF { //nolint:errorlint // a form that is cut short gives a wrapped EOF
-				return nil
-			}
-			if err != nil {
-				return readError(ctx, err)
-			}
-			if name := part.FileName(); name != "" {
-				name = name[strings.LastIndexByte(name, '\\')+1:] // some clients send a Windows path
-				if err := t.add(ctx, entry{name: name, content: part}); err != nil {
-					return err
-				}
-				continue
-			}
-			value, err := io.ReadAll(io.LimitReader(part, maxValueBytes+1))
-			if err != nil {
-				return readError(ctx, err)
-			}
-			count, size = count+1, size+len(part.FormName())+len(value)
-			if count > maxValues || size > maxValueBytes {
-				return badInput("a form may have %d values of %d bytes in all; send more as files", maxValues, maxValueBytes)
-			}
-			values[part.FormName()] = append(values[part.FormName()], string(value))
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	return values, nil
 }
 
 // try runs step unless the transfer is over, and ends it if step fails.
@@ -165,13 +126,13 @@ func (t *Transfer) add(ctx context.Context, e entry) error {
 	case e.mode.IsDir():
 		return t.makeFolder(name)
 	case name == ".":
-		return badInput("name %.80q: want the name of a file", e.name)
+		return invalid("name %.80q: want the name of a file", e.name)
 	case e.hardLink || e.mode.Type() == fs.ModeSymlink:
 		return t.addLink(ctx, name, e)
 	case e.mode.IsRegular():
 		return t.addFile(ctx, name, e)
 	default:
-		return badInput("%.80q is a device, pipe or other special file; leave it out", name)
+		return invalid("%.80q is a device, pipe or other special file; leave it out", name)
 	}
 }
 
@@ -212,7 +173,7 @@ func (t *Transfer) addFile(ctx context.Context, name string, e entry) error {
 		src.resource, src.used, src.limit = TotalBytes, t.bytes, t.bounds.totalBytes
 	}
 	if e.size > src.limit-src.used {
-		return &ExceededError{Resource: src.resource, Limit: src.limit, Observed: sum(src.used, e.size)}
+		return &ExceededError{Resource: src.resource, Limit: src.limit, Observed: saturate.Add(src.used, e.size)}
 	}
 	if err := t.makeParent(name); err != nil {
 		return err
@@ -234,7 +195,7 @@ func (t *Transfer) addFile(ctx context.Context, name string, e entry) error {
 func (t *Transfer) addLink(ctx context.Context, name string, e entry) error {
 	switch {
 	case t.bounds.links == RefuseLinks:
-		return badInput("%.80q is a link; leave it out", name)
+		return invalid("%.80q is a link; leave it out", name)
 	case t.bounds.links == SkipLinks:
 		t.skipped = append(t.skipped, name)
 		return nil
@@ -260,7 +221,7 @@ func (t *Transfer) addCopy(ctx context.Context, name string, e entry) error {
 	}
 	info, err := t.stage.Lstat(target)
 	if err != nil || !info.Mode().IsRegular() {
-		return badInput("link %.80q: its target is not an earlier file", name)
+		return invalid("link %.80q: its target is not an earlier file", name)
 	}
 	original, err := t.stage.Open(target)
 	if err != nil {
@@ -275,7 +236,7 @@ func createError(name string, err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, fs.ErrExist):
-		return badInput("name %.80q: %w; rename one of them", name, fs.ErrExist)
+		return invalid("name %.80q: %w; rename one of them", name, fs.ErrExist)
 	default:
 		return fmt.Errorf("quota: %w", err)
 	}

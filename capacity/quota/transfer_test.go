@@ -31,7 +31,7 @@ func ok(tb testing.TB, err error) {
 func exceeded(t *testing.T, err error, resource quota.Resource) *quota.ExceededError {
 	t.Helper()
 	e, is := errors.AsType[*quota.ExceededError](err)
-	if !is || e.Resource != resource || e.Observed <= e.Limit || errors.Is(err, quota.ErrBadInput) {
+	if !is || e.Resource != resource || e.Observed <= e.Limit || errors.Is(err, quota.ErrInvalid) {
 		t.Fatalf("got %v, want too many %s", err, resource)
 	}
 	return e
@@ -138,7 +138,7 @@ func TestAnIgnoredFailureStillLeavesNothing(t *testing.T) {
 func TestInterruptedTransfersLeaveNothing(t *testing.T) {
 	dir := t.TempDir()
 	cut := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF))
-	if err := begin(t, dir, quota.Limits{}).Save(t.Context(), "cut", cut); !errors.Is(err, quota.ErrBadInput) || !errors.Is(err, io.ErrUnexpectedEOF) {
+	if err := begin(t, dir, quota.Limits{}).Save(t.Context(), "cut", cut); !errors.Is(err, quota.ErrInvalid) || !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("a broken stream: %v", err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -202,10 +202,12 @@ func TestSweepRemovesOnlyOldPartialFiles(t *testing.T) {
 	wantContents(t, dir, map[string]string{"kept": "/", "kept/half": "/", "new": "x"})
 }
 
-func TestSaveParts(t *testing.T) {
-	form := func(note string, cut int, names ...string) *multipart.Reader {
+func TestSaveForm(t *testing.T) {
+	const contentType = "multipart/form-data; boundary=edge"
+	form := func(note string, cut int, names ...string) io.Reader {
 		var body bytes.Buffer
 		w := multipart.NewWriter(&body)
+		ok(t, w.SetBoundary("edge"))
 		ok(t, w.WriteField("note", note))
 		for _, name := range names {
 			part, err := w.CreateFormFile("file", name)
@@ -214,21 +216,26 @@ func TestSaveParts(t *testing.T) {
 		}
 		ok(t, w.Close())
 		body.Truncate(body.Len() - cut)
-		return multipart.NewReader(&body, w.Boundary())
+		return &body
 	}
 	dir := t.TempDir()
 	limits := quota.Limits{Files: 2}
-	_, err := begin(t, dir, limits).SaveParts(t.Context(), form("", 0, "a", "b", "c"))
+	_, err := begin(t, dir, limits).SaveForm(t.Context(), contentType, form("", 0, "a", "b", "c"))
 	_ = exceeded(t, err, quota.Files)
-	for name, bad := range map[string]*multipart.Reader{
+	_, err = begin(t, dir, quota.Limits{Files: 2, TotalBytes: 10}).SaveForm(t.Context(), contentType, &endless{pattern: []byte("preamble\r\n")})
+	_ = exceeded(t, err, quota.ArchiveBytes)
+	if _, err := begin(t, dir, limits).SaveForm(t.Context(), "application/json", form("", 0)); !errors.Is(err, quota.ErrInvalid) {
+		t.Errorf("another content type: %v", err)
+	}
+	for name, bad := range map[string]io.Reader{
 		"long value": form(strings.Repeat("x", 2<<20), 0), "cut short": form("", 10, "a"), "no end": form("", 4, "a"), "twice": form("", 0, "a", "a"),
 	} {
-		if _, err := begin(t, dir, limits).SaveParts(t.Context(), bad); !errors.Is(err, quota.ErrBadInput) {
+		if _, err := begin(t, dir, limits).SaveForm(t.Context(), contentType, bad); !errors.Is(err, quota.ErrInvalid) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
 	transfer := begin(t, dir, limits)
-	values, err := transfer.SaveParts(t.Context(), form("hello", 0, "../../a.txt", `C:\Users\me\b.txt`))
+	values, err := transfer.SaveForm(t.Context(), contentType, form("hello", 0, "../../a.txt", `C:\Users\me\b.txt`))
 	if err != nil || !slices.Equal(values["note"], []string{"hello"}) {
 		t.Fatalf("got %v, %v", values, err)
 	}

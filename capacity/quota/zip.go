@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"math"
 	"strings"
+
+	"github.com/weir/weir/internal/saturate"
 )
 
 // ExtractZip unpacks a zip archive of the given size into the transfer, by the
@@ -57,15 +59,15 @@ func (t *Transfer) checkClaims(files []*zip.File, size int64) error {
 	}
 	packed, total := int64(0), t.bytes
 	for _, f := range files {
-		packed = sum(packed, claim(f.CompressedSize64))
-		total = sum(total, claim(f.UncompressedSize64))
+		packed = saturate.Add(packed, claim(f.CompressedSize64))
+		total = saturate.Add(total, claim(f.UncompressedSize64))
 	}
 	if total > t.bounds.totalBytes {
 		return &ExceededError{Resource: TotalBytes, Limit: t.bounds.totalBytes, Observed: total}
 	}
 	// Entries that share their data could have it decoded thousands of times.
 	if packed > size {
-		return badInput("the zip's entries overlap or run past its end")
+		return invalid("the zip's entries overlap or run past its end")
 	}
 	return nil
 }
@@ -79,7 +81,7 @@ func (t *Transfer) addZipFile(ctx context.Context, f *zip.File) error {
 		e.mode = fs.ModeDir
 	}
 	if encrypted := f.Flags&1 != 0; encrypted {
-		return badInput("%.80q is encrypted; pack it without a password", f.Name)
+		return invalid("%.80q is encrypted; pack it without a password", f.Name)
 	}
 	content, err := f.Open()
 	if err != nil {

@@ -31,11 +31,11 @@ const (
 
 // A Breach is the error of a run that passed one of its limits.
 type Breach struct {
-	Kind      Kind
-	Dimension Dimension
-	Name      string // of the step or counter; otherwise empty
-	Limit     int64  // in the dimension's unit
-	Observed  int64  // what the run used or asked for, in the same unit
+	Kind      Kind      `json:"kind"`
+	Dimension Dimension `json:"dimension"`
+	Name      string    `json:"name,omitempty"` // of the step or counter; otherwise empty
+	Limit     int64     `json:"limit"`          // in the dimension's unit
+	Observed  int64     `json:"observed"`       // what the run used or asked for, in the same unit
 }
 
 func newBreach(d Dimension, name string, limit, observed int64) *Breach {

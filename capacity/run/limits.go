@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 )
@@ -81,25 +80,20 @@ func (l Limits) withDefaults() Limits {
 
 // Usage is what a run used, however it ended.
 type Usage struct {
-	WallTime time.Duration
-	Steps    int
-	Counters map[string]int64 // what was granted, so never above the limit
-	Output   int64            // bytes let through
+	WallTime time.Duration    `json:"wall_time_ns"`
+	Steps    int              `json:"steps"`
+	Counters map[string]int64 `json:"counters"` // what was granted, so never above the limit
+	Output   int64            `json:"output"`   // bytes let through
 
 	// What the run's commands used, on Linux. The last three are the highest
 	// values sampled. Without Limits.Memory, Memory is only a guide: it counts
 	// a shared page once per process, and in a cgroup needs the controller.
-	CPUTime   time.Duration
-	Memory    int64
-	Processes int
-	Threads   int
+	CPUTime   time.Duration `json:"cpu_time_ns"`
+	Memory    int64         `json:"memory"`
+	Processes int           `json:"processes"`
+	Threads   int           `json:"threads"`
 
 	// Abandoned reports that the handler had not returned when Grace ran out.
 	// Its goroutine may still be running.
-	Abandoned bool
-}
-
-// sum adds two amounts that are not negative, and saturates instead of wrapping.
-func sum(a, b int64) int64 {
-	return a + min(b, math.MaxInt64-a)
+	Abandoned bool `json:"abandoned,omitempty"`
 }

@@ -3,6 +3,8 @@ package run
 import (
 	"context"
 	"io"
+
+	"github.com/weir/weir/internal/saturate"
 )
 
 // Output returns a writer that passes bytes to w and charges them to
@@ -44,7 +46,7 @@ func (r *Run) chargeOutput(n int64) (allowed int64, _ error) {
 	used, limit := r.usage.Output, r.limits.Output
 	if limit != Unlimited && n > limit-used {
 		r.usage.Output = limit
-		return limit - used, r.failLocked(newBreach(Output, "", limit, sum(used, n)))
+		return limit - used, r.failLocked(newBreach(Output, "", limit, saturate.Add(used, n)))
 	}
 	r.usage.Output += n
 	return n, nil

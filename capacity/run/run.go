@@ -17,6 +17,8 @@ import (
 	"runtime/debug"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/internal/saturate"
 )
 
 // ErrEnded is what a [Run]'s methods return once its handler has returned.
@@ -184,8 +186,8 @@ func (r *Run) Count(name string, n int64) error {
 	}
 	used := r.usage.Counters[name]
 	if limit != Unlimited && n > limit-used {
-		return r.failLocked(newBreach(Counter, name, limit, sum(used, n)))
+		return r.failLocked(newBreach(Counter, name, limit, saturate.Add(used, n)))
 	}
-	r.usage.Counters[name] = sum(used, n)
+	r.usage.Counters[name] = saturate.Add(used, n)
 	return nil
 }

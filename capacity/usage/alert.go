@@ -16,15 +16,15 @@ const claimTime = time.Minute
 // An Alert says that a threshold was reached.
 type Alert struct {
 	// ID is the same on every delivery of this alert, and never used for another.
-	ID int64
+	ID int64 `json:"id"`
 	// Threshold is as it stood then. Its Audience says who is to be told.
-	Threshold Threshold
+	Threshold Threshold `json:"threshold"`
 	// Start is when the period began; the zero time for Ever.
-	Start time.Time
+	Start time.Time `json:"start,omitzero"`
 	// Observed is the total that reached the level. For Spend it leaves out
 	// unknown costs, so the true figure may be higher.
-	Observed int64
-	Raised   time.Time
+	Observed int64     `json:"observed"`
+	Raised   time.Time `json:"raised"`
 }
 
 func (l *Ledger) raise(tx *sqlstore.Tx, t Threshold, start, observed int64) error {

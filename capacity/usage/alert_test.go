@@ -182,3 +182,20 @@ func TestInstancesCountAndAlertOnceBetweenThem(t *testing.T) {
 		}
 	})
 }
+
+func TestATenantsThresholdsAreBounded(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		l := open(t, d, march)
+		l.set(budget)
+		_, err := d.Open(t).Exec(`WITH RECURSIVE n (i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 1000)
+			INSERT INTO weir_usage_threshold (owner, name, tenant, project, run, model, connection, payer, metric, period, level)
+			SELECT 'acme', 'copy ' || i, 'acme', '', '', '', '', '', 'units', 'ever', 1 FROM n`)
+		l.ok(err)
+		extra, changed, platforms := budget, budget, bill
+		extra.Name, changed.Level, platforms.Filter.Tenant = "one more", 7, "acme"
+		if err := l.SetThreshold(t.Context(), extra); !errors.Is(err, usage.ErrInvalid) {
+			t.Errorf("threshold 1,001 gave %v", err)
+		}
+		l.set(changed, platforms)
+	})
+}

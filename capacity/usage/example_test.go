@@ -39,7 +39,7 @@ func Example() {
 
 	totals, err := ledger.Sum(ctx, usage.Query{
 		Filter: usage.Labels{Tenant: "acme"},
-		By:     []usage.Dimension{usage.ByModel},
+		By:     []usage.Group{usage.ByModel},
 	})
 	if err != nil {
 		log.Fatal(err)

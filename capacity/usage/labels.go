@@ -7,7 +7,7 @@ import (
 	"github.com/weir/weir/internal/sqlstore"
 )
 
-const maxText = 256 // bytes in a label, an ID or a name
+const maxName = sqlstore.MaxName // bytes in a label, an ID or a name
 
 // A Party is who pays for a connection, or who is told of an alert.
 type Party string
@@ -28,40 +28,40 @@ func (p Party) check(setting string) error {
 // Labels say whose usage a record is and where it arose. As a filter, they
 // match the records that agree with every label that is not empty.
 type Labels struct {
-	Tenant     string
-	Project    string
-	Run        string
-	Model      string
-	Connection string // the name of a provider connection; never its key
-	Payer      Party  // Tenant if the connection uses the tenant's own key
+	Tenant     string `json:"tenant,omitempty"`
+	Project    string `json:"project,omitempty"`
+	Run        string `json:"run,omitempty"`
+	Model      string `json:"model,omitempty"`
+	Connection string `json:"connection,omitempty"` // the name of a provider connection; never its key
+	Payer      Party  `json:"payer,omitempty"`      // Tenant if the connection uses the tenant's own key
 }
 
-// A Dimension is one of the [Labels], to group sums by.
-type Dimension int
+// A Group names one of the [Labels], to group sums by.
+type Group int
 
-// The dimensions.
+// The labels that sums can be grouped by.
 const (
-	ByTenant Dimension = iota
+	ByTenant Group = iota
 	ByProject
 	ByRun
 	ByModel
 	ByConnection
 	ByPayer
-	dimensions
+	labelCount
 )
 
-var columns = [dimensions]string{"tenant", "project", "run", "model", "connection", "payer"}
+var columns = [labelCount]string{"tenant", "project", "run", "model", "connection", "payer"}
 
 const labelColumns = "tenant, project, run, model, connection, payer"
 
-// fields returns the labels in the order of the dimensions.
-func (l *Labels) fields() [dimensions]*string {
+// fields returns the labels in the order of the [Group] constants.
+func (l *Labels) fields() [labelCount]*string {
 	return [...]*string{&l.Tenant, &l.Project, &l.Run, &l.Model, &l.Connection, (*string)(&l.Payer)}
 }
 
 // with returns the labels followed by more, to bind or to scan into.
 func (l *Labels) with(more ...any) []any {
-	all := make([]any, 0, int(dimensions)+len(more))
+	all := make([]any, 0, int(labelCount)+len(more))
 	for _, field := range l.fields() {
 		all = append(all, field)
 	}
@@ -70,7 +70,7 @@ func (l *Labels) with(more ...any) []any {
 
 func (l Labels) check() error {
 	for d, field := range l.fields() {
-		if err := sqlstore.CheckText("the "+columns[d]+" label", *field, maxText); err != nil {
+		if err := sqlstore.CheckText("the "+columns[d]+" label", *field, maxName); err != nil {
 			return err
 		}
 	}

@@ -4,8 +4,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"math"
 
+	"github.com/weir/weir/internal/saturate"
 	"github.com/weir/weir/internal/sqlstore"
 )
 
@@ -73,7 +73,7 @@ func (l *Ledger) advance(tx *sqlstore.Tx, t storedThreshold, r Record) error {
 		return nil
 	case err == nil:
 		step, err = contribution(tx, t.Metric, r, records)
-		total += min(step, math.MaxInt64-total)
+		total = saturate.Add(total, step)
 	}
 	if err != nil {
 		return err

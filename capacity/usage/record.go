@@ -13,24 +13,20 @@ import (
 // maxAmount keeps one wild record from overflowing every sum that includes it.
 const maxAmount int64 = 1e15
 
-// ErrConflict is wrapped by the error for a record whose ID is already stored
-// with other contents.
-var ErrConflict = errors.New("the ID already names a different record; give each its own")
-
 // A Record is one piece of usage, such as a call to a model.
 type Record struct {
 	// ID names the record within its tenant, and stays the same across retries.
-	ID string
+	ID string `json:"id"`
 	// Labels must include Tenant and Payer.
-	Labels Labels
+	Labels Labels `json:"labels"`
 	// Time is when the usage arose. The default is now.
-	Time time.Time
+	Time time.Time `json:"time,omitzero"`
 	// Units are whatever the provider counts, such as tokens.
-	Units int64
+	Units int64 `json:"units"`
 	// Duration is kept to the microsecond.
-	Duration time.Duration
+	Duration time.Duration `json:"duration_ns"`
 	// Cost is unknown unless set.
-	Cost Cost
+	Cost Cost `json:"cost"`
 }
 
 func (r Record) check() error {
@@ -47,7 +43,7 @@ func (r Record) check() error {
 		return fmt.Errorf("Record.Duration: %v: want 0 or more", r.Duration)
 	}
 	return cmp.Or(r.Labels.Payer.check("Record.Labels.Payer"), r.Labels.check(),
-		sqlstore.CheckText("Record.ID", r.ID, maxText), checkTime("Record.Time", r.Time))
+		sqlstore.CheckText("Record.ID", r.ID, maxName), checkTime("Record.Time", r.Time))
 }
 
 func checkTime(setting string, t time.Time) error {
@@ -64,7 +60,7 @@ func checkTime(setting string, t time.Time) error {
 // that was unknown; any other difference is an [ErrConflict].
 func (l *Ledger) Record(ctx context.Context, r Record) error {
 	if err := r.check(); err != nil {
-		return wrap(err)
+		return invalid(err)
 	}
 	if r.Time.IsZero() {
 		r.Time = l.now()
@@ -117,7 +113,7 @@ func (l *Ledger) repeat(tx *sqlstore.Tx, r Record) error {
 // longer than anything is retried. What thresholds have counted stays counted.
 func (l *Ledger) Prune(ctx context.Context, before time.Time) (int64, error) {
 	if err := checkTime("before", before); err != nil {
-		return 0, wrap(err)
+		return 0, invalid(err)
 	}
 	const batch = 1000 // short transactions let recording go on meanwhile
 	var total int64

@@ -24,7 +24,7 @@ type Query struct {
 	From, To time.Time
 	// By groups and orders the totals. ByProject and ByRun imply ByTenant,
 	// since two tenants may use the same names.
-	By []Dimension
+	By []Group
 	// Limit is the most totals to return: 1,000 by default, 10,000 at most.
 	Limit int
 	// After asks for the next page. It is the Labels of the last total so far.
@@ -33,27 +33,30 @@ type Query struct {
 
 // A Total is the sum of a group of records.
 type Total struct {
-	Labels  Labels // only those grouped by
-	Records int64
-	Runs    int64 // distinct runs, so not additive across groups or periods
-	Units   int64
+	Labels  Labels `json:"labels"` // only those grouped by
+	Records int64  `json:"records"`
+	Runs    int64  `json:"runs"` // distinct runs, so not additive across groups or periods
+	Units   int64  `json:"units"`
 	// Milliseconds sums the durations, which may pass a time.Duration's 292 years.
-	Milliseconds int64
+	Milliseconds int64 `json:"milliseconds"`
 
 	// Cost is unknown if any record's is.
-	Cost Cost
+	Cost Cost `json:"cost"`
 	// CostAtLeast sums the known costs, and Unpriced counts the other records.
-	CostAtLeast int64
-	Unpriced    int64
+	CostAtLeast int64 `json:"cost_at_least"`
+	Unpriced    int64 `json:"unpriced"`
 }
 
 // Sum adds up records in the database. Without [Query.By] it returns exactly
 // one total. A sum too large for an int64 is an error.
 func (l *Ledger) Sum(ctx context.Context, q Query) ([]Total, error) {
 	if err := q.check(); err != nil {
-		return nil, wrap(err)
+		return nil, invalid(err)
 	}
 	by := q.groups()
+	if len(by) == 0 && q.After != nil {
+		return nil, nil // the one total was the first page
+	}
 	scan := func(row sqlstore.Scanner) (t Total, err error) {
 		dest := []any{&t.Records, &t.Runs, &t.Units, &t.Milliseconds, &t.CostAtLeast, &t.Unpriced}
 		for _, d := range by {
@@ -76,7 +79,7 @@ func (l *Ledger) Sum(ctx context.Context, q Query) ([]Total, error) {
 
 func (q Query) check() error {
 	for _, d := range q.By {
-		if d < 0 || d >= dimensions {
+		if d < 0 || d >= labelCount {
 			return fmt.Errorf("Query.By: %d: want a constant such as usage.ByTenant", d)
 		}
 	}
@@ -89,8 +92,8 @@ func (q Query) check() error {
 	return cmp.Or(q.Filter.check(), cmp.Or(q.After, &Labels{}).check(), checkTime("Query.From", q.From), checkTime("Query.To", q.To))
 }
 
-func (q Query) groups() (by []Dimension) {
-	add := func(d Dimension) {
+func (q Query) groups() (by []Group) {
+	add := func(d Group) {
 		if !slices.Contains(by, d) {
 			by = append(by, d)
 		}
@@ -104,7 +107,7 @@ func (q Query) groups() (by []Dimension) {
 	return by
 }
 
-func (q Query) sql(by []Dimension) (query string, args []any) {
+func (q Query) sql(by []Group) (query string, args []any) {
 	to := int64(math.MaxInt64)
 	if !q.To.IsZero() {
 		to = q.To.UnixMicro()

@@ -51,17 +51,22 @@ func (p Period) span(t time.Time) (from, to int64) {
 // A Threshold raises one [Alert] in each period in which a metric reaches a level.
 type Threshold struct {
 	// Name identifies the threshold among the platform's or its tenant's.
-	Name string
+	Name string `json:"name"`
 	// Audience is who is told. For Tenant, it is the tenant in Filter.
-	Audience Party
+	Audience Party `json:"audience"`
 	// Filter selects the records that count. The platform's Spend thresholds
 	// count only what the platform pays for, never a tenant's own key.
-	Filter Labels
-	Metric Metric
+	Filter Labels `json:"filter"`
+	Metric Metric `json:"metric"`
 	// Period is Monthly by default.
-	Period Period
-	Level  int64
+	Period Period `json:"period"`
+	Level  int64  `json:"level"`
 }
+
+// maxThresholds bounds those that one owner sets on one tenant, or on all
+// together. Every record pays for each that it matches, on PostgreSQL with a
+// lock from a table that the whole server shares.
+const maxThresholds = 1000
 
 const thresholdColumns = labelColumns + ", owner, name, metric, period, level"
 
@@ -108,7 +113,7 @@ func (t Threshold) checkIdentity() error {
 	case t.Audience == Tenant && t.Filter.Tenant == "":
 		return errors.New("Threshold.Filter.Tenant is empty: name the tenant who is to be told")
 	}
-	return cmp.Or(t.Audience.check("Threshold.Audience"), sqlstore.CheckText("Threshold.Name", t.Name, maxText), t.Filter.check())
+	return cmp.Or(t.Audience.check("Threshold.Audience"), sqlstore.CheckText("Threshold.Name", t.Name, maxName), t.Filter.check())
 }
 
 // settled returns t as it is stored.
@@ -137,10 +142,12 @@ func (t Threshold) settled() (Threshold, error) {
 //
 // Setting the same threshold again changes nothing, and is safe at every
 // startup. A changed threshold is a new one, which can raise its own alert.
+//
+// Each audience may have 1,000 thresholds for one Filter.Tenant.
 func (l *Ledger) SetThreshold(ctx context.Context, t Threshold) error {
 	t, err := t.settled()
 	if err != nil {
-		return wrap(err)
+		return invalid(err)
 	}
 	return wrap(l.store.Write(ctx, func(tx *sqlstore.Tx) error {
 		if err := lockThresholds(tx, exclusive); err != nil {
@@ -153,6 +160,9 @@ func (l *Ledger) SetThreshold(ctx context.Context, t Threshold) error {
 		if err := deleteThreshold(tx, t); err != nil {
 			return err
 		}
+		if err := checkRoom(tx, t); err != nil {
+			return err
+		}
 		stored := storedThreshold{Threshold: t}
 		err = tx.Row(`INSERT INTO weir_usage_threshold (`+thresholdColumns+`)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING id`, t.values()...).Scan(&stored.id)
@@ -163,11 +173,20 @@ func (l *Ledger) SetThreshold(ctx context.Context, t Threshold) error {
 	}))
 }
 
+func checkRoom(tx *sqlstore.Tx, t Threshold) error {
+	var n int
+	err := tx.Row(`SELECT count(*) FROM weir_usage_threshold WHERE tenant = $1 AND owner = $2`, t.Filter.Tenant, t.owner()).Scan(&n)
+	if err == nil && n >= maxThresholds {
+		return invalid(fmt.Errorf("there are %d thresholds for this audience and tenant already: delete some", n))
+	}
+	return err
+}
+
 // DeleteThreshold removes the threshold with t's audience and name, if there
 // is one. Alerts that it has raised are still delivered.
 func (l *Ledger) DeleteThreshold(ctx context.Context, t Threshold) error {
 	if err := t.checkIdentity(); err != nil {
-		return wrap(err)
+		return invalid(err)
 	}
 	return wrap(l.store.Write(ctx, func(tx *sqlstore.Tx) error {
 		if err := lockThresholds(tx, exclusive); err != nil {
@@ -189,7 +208,7 @@ func deleteThreshold(tx *sqlstore.Tx, t Threshold) error {
 // Thresholds lists a tenant's own thresholds, or for "" the platform's.
 func (l *Ledger) Thresholds(ctx context.Context, tenant string) ([]Threshold, error) {
 	if err := (Labels{Tenant: tenant}).check(); err != nil {
-		return nil, wrap(err)
+		return nil, invalid(err)
 	}
 	var stored []storedThreshold
 	err := l.store.Read(ctx, func(tx *sqlstore.Tx) (err error) {

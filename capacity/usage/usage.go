@@ -11,10 +11,17 @@ package usage
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/weir/weir/internal/sqlstore"
+)
+
+// Errors for a caller's mistake. Test for them with [errors.Is].
+var (
+	ErrInvalid  = errors.New("usage: invalid input")
+	ErrConflict = errors.New("usage: the ID already names a different record; give each its own")
 )
 
 // Times and durations are stored in microseconds. A threshold's owner is its
@@ -65,9 +72,11 @@ func Open(ctx context.Context, db *sql.DB) (*Ledger, error) {
 	return &Ledger{store: store, now: time.Now}, nil
 }
 
+func invalid(err error) error { return fmt.Errorf("%w: %w", ErrInvalid, err) }
+
 func wrap(err error) error {
-	if err == nil {
-		return nil
+	if err == nil || errors.Is(err, ErrInvalid) || errors.Is(err, ErrConflict) {
+		return err
 	}
 	return fmt.Errorf("usage: %w", err)
 }

@@ -80,7 +80,7 @@ func calls(labels usage.Labels, n, runs, cost int64) usage.Total {
 func TestSumsByEveryDimension(t *testing.T) {
 	testdb.Run(t, func(t *testing.T, d testdb.Database) {
 		type labels = usage.Labels
-		by := func(d ...usage.Dimension) usage.Query { return usage.Query{By: d} }
+		by := func(d ...usage.Group) usage.Query { return usage.Query{By: d} }
 		l := open(t, d, march)
 		l.wantSum(by(), calls(labels{}, 0, 0, 0))
 		l.wantSum(by(usage.ByModel))
@@ -91,12 +91,12 @@ func TestSumsByEveryDimension(t *testing.T) {
 		l.wantSum(by(usage.ByModel), calls(labels{Model: "large"}, 3, 2, 11), calls(labels{Model: "small"}, 1, 1, 4))
 		l.wantSum(by(usage.ByConnection, usage.ByPayer),
 			calls(labels{Connection: "house", Payer: usage.Platform}, 3, 2, 11), calls(labels{Connection: "theirs", Payer: usage.Tenant}, 1, 1, 4))
-		l.wantSum(usage.Query{By: []usage.Dimension{usage.ByRun}, Filter: labels{Run: "1"}},
+		l.wantSum(usage.Query{By: []usage.Group{usage.ByRun}, Filter: labels{Run: "1"}},
 			calls(labels{Tenant: "acme", Run: "1"}, 2, 1, 3), calls(labels{Tenant: "o'ther", Run: "1"}, 1, 1, 8))
 		l.wantSum(usage.Query{From: march, To: april, Filter: labels{Tenant: "acme"}}, calls(labels{}, 2, 1, 3))
 		l.wantSum(usage.Query{From: april}, calls(labels{}, 1, 1, 4))
 
-		pages := usage.Query{By: []usage.Dimension{usage.ByProject}, Limit: 1}
+		pages := usage.Query{By: []usage.Group{usage.ByProject}, Limit: 1}
 		for _, want := range []usage.Total{
 			calls(labels{Tenant: "acme", Project: "shop"}, 1, 1, 4),
 			calls(labels{Tenant: "acme", Project: "site"}, 2, 1, 3),
@@ -177,7 +177,7 @@ func TestBadInput(t *testing.T) {
 		"model label is not text":  l.Record(ctx, call("a", usage.Labels{Tenant: "a", Payer: usage.Tenant, Model: "\xff"}, 1)),
 		"Record.Cost: -1":          l.Record(ctx, call("a", hosted, -1)),
 		"Record.Time":              l.Record(ctx, at(march.AddDate(300_000, 0, 0), call("a", hosted, 1))),
-		"Query.By: 9":              sum(usage.Query{By: []usage.Dimension{9}}),
+		"Query.By: 9":              sum(usage.Query{By: []usage.Group{9}}),
 		"Query.Limit":              sum(usage.Query{Limit: -1}),
 		"Query.To":                 sum(usage.Query{From: april, To: march}),
 		"Threshold.Audience":       l.SetThreshold(ctx, usage.Threshold{Name: "a", Metric: usage.Runs, Level: 1}),
@@ -186,7 +186,7 @@ func TestBadInput(t *testing.T) {
 		"Threshold.Level: 0":       l.SetThreshold(ctx, usage.Threshold{Name: "a", Audience: usage.Platform, Metric: usage.Runs}),
 		"alerted to what tenants ": l.SetThreshold(ctx, usage.Threshold{Name: "a", Audience: usage.Platform, Filter: ownKey, Metric: usage.Spend, Level: 1}),
 	} {
-		if err == nil || !strings.Contains(err.Error(), want) {
+		if !errors.Is(err, usage.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -218,4 +218,10 @@ func BenchmarkRecord(b *testing.B) {
 			l.record(call(fmt.Sprint(i), hosted, 0))
 		}
 	})
+}
+
+func TestPagingAnUngroupedSumEnds(t *testing.T) {
+	l := open(t, testdb.SQLite(t), march)
+	l.record(call("a", hosted, 1))
+	l.wantSum(usage.Query{After: &usage.Labels{}})
 }

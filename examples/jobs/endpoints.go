@@ -89,7 +89,7 @@ func (s *service) unpack(ctx context.Context, scope quota.Scope, archive io.Read
 		return u, err
 	}
 	u.Bytes = transfer.Bytes()
-	if err := s.storage.Put(ctx, scope, u.ID, quota.Amounts{quota.Storage: u.Bytes}); err != nil {
+	if err := s.storage.Put(ctx, scope, u.ID, quota.Amounts{quota.Storage: u.Bytes, uploadCount: 1}); err != nil {
 		return u, err
 	}
 	return u, transfer.Commit()
@@ -116,7 +116,7 @@ func (s *service) folder(scope quota.Scope, id string) string {
 func (s *service) sumUsage(w http.ResponseWriter, r *http.Request, tenant string) {
 	totals, err := s.usage.Sum(r.Context(), usage.Query{
 		Filter: usage.Labels{Tenant: tenant},
-		By:     []usage.Dimension{usage.ByConnection},
+		By:     []usage.Group{usage.ByConnection},
 	})
 	s.reply(w, http.StatusOK, totals, err)
 }
@@ -143,7 +143,7 @@ func (s *service) reply(w http.ResponseWriter, status int, value any, err error)
 		_ = json.NewEncoder(w).Encode(value) // the client may have gone
 	case isExceeded:
 		http.Error(w, exceeded.Error(), http.StatusRequestEntityTooLarge)
-	case errors.Is(err, quota.ErrBadInput):
+	case errors.Is(err, quota.ErrInvalid):
 		http.Error(w, err.Error(), http.StatusBadRequest)
 	case queue.WriteError(w, err) == http.StatusInternalServerError:
 		s.logger.Error("request failed", "error", err)

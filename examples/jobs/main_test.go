@@ -38,20 +38,21 @@ func TestTour(t *testing.T) {
 	}
 }
 
+func serve(t *testing.T, dir string, use func(*tour)) {
+	s, err := openService(t.Context(), dir, slog.New(slog.DiscardHandler), func(string, string) {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.db.Close()
+	server := httptest.NewServer(s.handler)
+	defer server.Close()
+	use(&tour{ctx: t.Context(), url: server.URL, out: io.Discard})
+}
+
 func TestAJobSurvivesARestartAndStaysItsTenants(t *testing.T) {
 	dir := t.TempDir()
-	serve := func(use func(*tour)) {
-		s, err := openService(t.Context(), dir, slog.New(slog.DiscardHandler), func(string, string) {})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer s.db.Close()
-		server := httptest.NewServer(s.handler)
-		defer server.Close()
-		use(&tour{ctx: t.Context(), url: server.URL, out: io.Discard})
-	}
-	serve(func(client *tour) { client.submit("acme", `{"turns":1}`) })
-	serve(func(client *tour) {
+	serve(t, dir, func(client *tour) { client.submit("acme", `{"turns":1}`) })
+	serve(t, dir, func(client *tour) {
 		var job queue.Job
 		for who, want := range map[string]string{"acme": "200", "globex": "404", "stranger": "401"} {
 			if got := client.send(who, "GET", "/jobs/1", "", &job); !strings.HasPrefix(got, want) {
@@ -61,5 +62,21 @@ func TestAJobSurvivesARestartAndStaysItsTenants(t *testing.T) {
 		if job.State != queue.Queued {
 			t.Errorf("got %+v", job)
 		}
+	})
+}
+
+func TestUploadsAreCountedAndABadProjectIsTheClientsFault(t *testing.T) {
+	serve(t, t.TempDir(), func(client *tour) {
+		upload := func(project, want string) {
+			t.Helper()
+			if got := client.send("acme", "POST", "/projects/"+project+"/uploads", archiveOf(0), nil); !strings.HasPrefix(got, want) {
+				t.Errorf("got %s, want %s", got, want)
+			}
+		}
+		upload("%ff", "400")
+		for range storageCeilings[uploadCount].Project {
+			upload("site", "201")
+		}
+		upload("site", "413")
 	})
 }

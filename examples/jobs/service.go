@@ -17,6 +17,9 @@ import (
 	"github.com/weir/weir/capacity/usage"
 )
 
+// uploadCount is a resource of its own, because an empty archive holds no bytes.
+const uploadCount quota.Resource = "uploads"
+
 // The bounds are tiny, so that the tour reaches them.
 var (
 	queueCeilings = queue.Ceilings{
@@ -25,7 +28,7 @@ var (
 		Queued: 100, TenantQueued: 4,
 		Wait: time.Hour, Payload: 1 << 10,
 	}
-	storageCeilings = quota.Ceilings{quota.Storage: {Tenant: 1 << 20}}
+	storageCeilings = quota.Ceilings{quota.Storage: {Tenant: 1 << 20}, uploadCount: {Tenant: 20, Project: 5}}
 	uploadLimits    = quota.Limits{TotalBytes: 1 << 20, Files: 100}
 	spendingAlert   = usage.Threshold{Name: "first cent", Audience: usage.Platform, Metric: usage.Spend, Period: usage.Ever, Level: 10_000}
 )

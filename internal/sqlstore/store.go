@@ -147,6 +147,10 @@ func transient(err error) bool {
 	return strings.Contains(err.Error(), "database is locked") || strings.Contains(err.Error(), "database table is locked")
 }
 
+// MaxName is the most bytes in a tenant, project, key or other name. It is one
+// figure so that a name which one package accepts suits the others.
+const MaxName = 256
+
 // CheckText returns an error, naming the setting, unless both databases can
 // store value as text and it is at most limit bytes long. The error does not
 // quote the value.

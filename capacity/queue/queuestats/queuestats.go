@@ -8,14 +8,14 @@ import "time"
 // database. The totals count from the queue's creation: they survive restarts
 // and pruning.
 type Stats struct {
-	Queued     int           // jobs waiting now
-	Running    int           // jobs holding a slot now
-	Unsent     int           // endings whose notification is yet to be delivered
-	MaxQueued  int           // the ceiling on Queued
-	MaxRunning int           // the ceiling on Running
-	OldestWait time.Duration // age of the oldest waiting job, or zero
+	Queued     int           `json:"queued"`         // jobs waiting now
+	Running    int           `json:"running"`        // jobs holding a slot now
+	Unsent     int           `json:"unsent"`         // endings whose notification is yet to be delivered
+	MaxQueued  int           `json:"max_queued"`     // the ceiling on Queued
+	MaxRunning int           `json:"max_running"`    // the ceiling on Running
+	OldestWait time.Duration `json:"oldest_wait_ns"` // age of the oldest waiting job, or zero
 
-	Started     int64            // total of jobs that have started
-	WaitSeconds float64          // total time that those jobs waited to start
-	Ended       map[string]int64 // total of endings, for every final state
+	Started     int64            `json:"started"`      // total of jobs that have started
+	WaitSeconds float64          `json:"wait_seconds"` // total time that those jobs waited to start
+	Ended       map[string]int64 `json:"ended"`        // total of endings, for every final state
 }
