@@ -11,16 +11,12 @@ import (
 // call the ticket's Done when the work is over.
 //
 //go:noinline
-func (g *Gate) Admit(r Request) (Ticket, Decision) { return g.current.Load().admit(&r) }
+func (g *Gate) Admit(r Request) (Ticket, Decision) { return g.current.Load().Admit(&r) }
 
-// Admit is [Gate.Admit] under this version of the policy.
-//
-//go:noinline
-func (s *Snapshot) Admit(r Request) (Ticket, Decision) { return s.admit(&r) }
-
-// admit takes a pointer, and its callers are not inlined, because each copy of
-// a Request that has just been written stalls the processor.
-func (s *Snapshot) admit(r *Request) (Ticket, Decision) {
+// Admit is [Gate.Admit] under this version of the policy. It takes a pointer,
+// which it does not keep, because copying a Request that has just been written
+// stalls the processor. So does a composite literal: set the fields one by one.
+func (s *Snapshot) Admit(r *Request) (Ticket, Decision) {
 	g, rt := s.gate, s.route(r.Route)
 	if rt == nil {
 		return Ticket{}, s.Refuse(*r, UnknownRoute)
@@ -33,12 +29,14 @@ func (s *Snapshot) admit(r *Request) (Ticket, Decision) {
 	if g.reported.Load() {
 		needs |= needOutcome
 	}
-	if l := rt.sole; l != nil && screened.Reason == 0 && needs == 0 && r.ordinary() && !g.killed.Load() && !l.shadowed.Load() {
-		return Ticket{}, rt.spendSole(r)
+	host := keying.Host(r.Addr)
+	if l := rt.sole(host); l != nil && screened.Reason == 0 && needs == 0 && r.ordinary() && !g.killed.Load() && !l.shadowed.Load() {
+		return Ticket{}, rt.spendSole(l, r, host)
 	}
 
-	st := stage{decision: screened, ghost: screened.Shadow}
-	st.begin(rt, r)
+	var st stage
+	st.decision.Reason, st.decision.Shadow, st.ghost = screened.Reason, screened.Shadow, screened.Shadow
+	st.begin(rt, r, host)
 	if screened.Admitted() {
 		st.run(g, rt.source, rt.sharesSource, nil)
 	}
@@ -50,7 +48,9 @@ func (s *Snapshot) admit(r *Request) (Ticket, Decision) {
 	var t Ticket
 	if d.Admitted() && (st.record != nil || needs != 0 || r.Keep) {
 		rec := st.keep()
-		rec.route, rec.request, rec.end = rt, *r, end
+		rec.route, rec.end = rt, end
+		kept := &rec.request
+		kept.Addr, kept.Cost, kept.Class, kept.Quota, kept.Verified = r.Addr, r.Cost, r.Class, r.Quota, r.Verified
 		t, end = Ticket{rec, rec.generation, needs}, opened
 	}
 	rt.tally.add(end)
@@ -73,14 +73,21 @@ func (st *stage) reportFor(t Ticket, rt *route, addr netip.Addr) {
 
 // ordinary reports whether the request asks for nothing special.
 func (r *Request) ordinary() bool {
-	return r.Cost == 0 && r.Class == "" && r.Quota == nil && !r.Keep && !r.Cached
+	return r.Cost == 0 && r.Class == "" && !r.Keep && !r.Cached
 }
 
 // spendSole is the source stage of a route that has a sole limit.
-func (rt *route) spendSole(r *Request) (d Decision) {
-	l, g := rt.sole, rt.snapshot.gate
+func (rt *route) spendSole(l *limit, r *Request, host keying.Key) (d Decision) {
+	g := rt.snapshot.gate
 	now := g.instant(r.At)
-	verdict, wait, overflowed := l.tracker.Spend(&l.spec, keying.Host(r.Addr).Mask(l.ipv4, l.ipv6), now)
+	var level *tracker.Level
+	if r.Quota != nil {
+		level = new(tracker.Level)
+	}
+	verdict, wait, overflowed := l.tracker.Spend(&l.spec, host.Mask(l.ipv4, l.ipv6), now, level)
+	if level != nil {
+		l.describe(r.Quota, level)
+	}
 	if overflowed && l.overflows.due(now) {
 		g.logOverflow(l)
 	}

@@ -20,11 +20,16 @@ func (g *Gate) Peek(limit string, addr netip.Addr, ids ...keying.Identity) (Quot
 	if err != nil {
 		return Quota{}, err
 	}
+	var level tracker.Level
 	if l.shared() {
-		level, err := g.store.Peek(l.budget(&spec, key, false))
-		return l.quota(level), l.storeError(err)
+		level, err = g.store.Peek(l.budget(&spec, key, false))
+		err = l.storeError(err)
+	} else {
+		level = l.tracker.Peek(&spec, key, g.clock.Now())
 	}
-	return l.quota(l.tracker.Peek(&spec, key, g.clock.Now())), nil
+	var q Quota
+	l.describe(&q, &level)
+	return q, err
 }
 
 // Reset forgives what a client has spent of the named limit, and lifts its

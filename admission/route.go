@@ -4,8 +4,10 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/weir/weir/budget"
 	"github.com/weir/weir/internal/addrlist"
 	"github.com/weir/weir/internal/tracker"
+	"github.com/weir/weir/keying"
 )
 
 // A route is a compiled Route. It belongs to one snapshot.
@@ -17,8 +19,9 @@ type route struct {
 	source, identity []*limit
 	expected         []*limit // its own limits by identity
 
-	// sole is set if an ordinary request has nothing to do but spend one token of it.
-	sole *limit
+	// For each address family, the limit of which an ordinary request has
+	// only to spend one token, if the route is as simple as that.
+	sole4, sole6 *limit
 
 	name  string
 	cost  int
@@ -44,15 +47,18 @@ func newRoute(r Route, limits []*limit) *route {
 		name: r.Name, cost: r.Cost,
 		critical: r.Class == Critical, isolated: r.Class == Isolated, open: r.StayOpen || r.Class == Isolated,
 	}
+	seen := map[*limit]bool{}
 	for _, l := range limits {
+		if seen[l] {
+			continue
+		}
+		seen[l] = true
 		stage := &compiled.source
 		if l.identity != "" {
 			stage = &compiled.identity
 			compiled.needs |= needIdentity
 		}
-		if !slices.Contains(*stage, l) {
-			*stage = append(*stage, l)
-		}
+		*stage = append(*stage, l)
 		if l.chargesFailures() {
 			compiled.needs |= needVerdict
 		}
@@ -71,11 +77,26 @@ func (rt *route) bind(s *Snapshot, state *routeState) {
 	rt.screened = rt.needs&needContext != 0 || rt.allow != nil || s.allow != nil || s.deny != nil || s.countries != nil
 	rt.sharesSource = slices.ContainsFunc(rt.source, (*limit).shared)
 	rt.sharesIdentity = slices.ContainsFunc(rt.identity, (*limit).shared)
-	if len(rt.source) == 1 && !rt.sharesSource && rt.needs == 0 && rt.cost == 1 && !rt.critical && s.exempt == nil {
-		if l := rt.source[0]; l.perSource && l.spec.Plain() && !l.narrow && !l.shadow {
-			rt.sole = l
+	if !rt.sharesSource && rt.needs == 0 && rt.cost == 1 && !rt.critical && s.exempt == nil {
+		rt.sole4 = soleOf(rt.source, func(l *limit) bool { return l.ipv4 == budget.None })
+		rt.sole6 = soleOf(rt.source, func(l *limit) bool { return l.ipv6 == budget.None })
+	}
+}
+
+func soleOf(limits []*limit, leftOut func(*limit) bool) *limit {
+	if limits = slices.DeleteFunc(slices.Clone(limits), leftOut); len(limits) == 1 {
+		if l := limits[0]; l.perSource && l.spec.Plain() && l.defined.For == AllPeers && !l.shadow {
+			return l
 		}
 	}
+	return nil
+}
+
+func (rt *route) sole(host keying.Key) *limit {
+	if host.Is6() {
+		return rt.sole6
+	}
+	return rt.sole4
 }
 
 func lockOrder(a, b *limit) int { return tracker.Compare(a.tracker, b.tracker) }

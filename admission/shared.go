@@ -230,7 +230,6 @@ func (st *stage) mirror(a *ask) {
 	}
 	c.Commit(spec, cost)
 	if spec.Holds() {
-		rec := st.keep()
-		rec.holds = append(rec.holds, hold{Hold: c.Hold(spec), limit: l})
+		st.keep().hold(l, &c, spec)
 	}
 }

@@ -38,11 +38,11 @@ type stage struct {
 	gone     bool // the ticket was done while the stage waited for the store
 }
 
-func (st *stage) begin(rt *route, r *Request) {
+func (st *stage) begin(rt *route, r *Request, host keying.Key) {
 	s := rt.snapshot
 	g := s.gate
 	st.now = g.instant(r.At)
-	st.host = keying.Host(r.Addr)
+	st.host = host
 	if st.cost = r.Cost; r.Cost == 0 {
 		st.cost = rt.cost
 	}
@@ -108,7 +108,8 @@ func (st *stage) claim(l *limit, spec *tracker.Spec, key keying.Key, cost int, r
 		return
 	}
 	d, shadow := &st.decision, st.shadows(l)
-	c := tracker.Claim{Shadow: shadow}
+	var c tracker.Claim
+	c.Shadow = shadow
 	l.tracker.Lock(&c, spec, key, st.critical, st.now)
 	if c.Overflowed() {
 		st.overflowed = l
@@ -124,8 +125,7 @@ func (st *stage) claim(l *limit, spec *tracker.Spec, key keying.Key, cost int, r
 	if d.Reason == 0 || d.Shadow && !shadow {
 		c.Commit(spec, cost)
 		if spec.Holds() {
-			rec := st.keep()
-			rec.holds = append(rec.holds, hold{Hold: c.Hold(spec), limit: l})
+			st.keep().hold(l, &c, spec)
 		}
 	}
 	if st.later && d.Admitted() {
@@ -175,12 +175,13 @@ func (st *stage) measure(l *limit, level tracker.Level) {
 	q := st.quota
 	if l == st.refuser || level.Size > 0 && (q.Size == 0 || level.Remaining < q.Remaining ||
 		level.Remaining == q.Remaining && time.Duration(level.Reset) > q.Reset) {
-		*q = l.quota(level)
+		l.describe(q, &level)
 	}
 }
 
-func (l *limit) quota(level tracker.Level) Quota {
-	return Quota{l.name, level.Size, level.Remaining, time.Duration(level.Period), time.Duration(level.Reset)}
+func (l *limit) describe(q *Quota, level *tracker.Level) {
+	q.Limit, q.Size, q.Remaining = l.name, level.Size, level.Remaining
+	q.Period, q.Reset = time.Duration(level.Period), time.Duration(level.Reset)
 }
 
 func (st *stage) keep() *record {

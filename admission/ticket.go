@@ -45,7 +45,7 @@ type record struct {
 	mu         sync.Mutex
 	generation uint64
 	route      *route
-	request    Request
+	request    Request // the fields that later stages need
 	holds      []hold
 	charged    []*limit // by stages after the first
 	end        counter  // where Done will count the request
@@ -61,6 +61,14 @@ type hold struct {
 }
 
 var records = sync.Pool{New: func() any { return new(record) }}
+
+// hold notes what a committed claim holds.
+func (rec *record) hold(l *limit, c *tracker.Claim, spec *tracker.Spec) {
+	rec.holds = append(rec.holds, hold{})
+	h := &rec.holds[len(rec.holds)-1]
+	h.limit = l
+	c.Hold(&h.Hold, spec)
+}
 
 // lock returns the ticket's record, locked, or nil if there is none any more.
 func (t Ticket) lock() *record {
@@ -171,8 +179,7 @@ func (t Ticket) refuse(reason Reason, relaxes bool) Decision {
 // stage begins a stage after the first.
 func (rec *record) stage() stage {
 	st := stage{record: rec, later: true, ghost: rec.end >= wouldRefuse}
-	rec.request.At = 0
-	st.begin(rec.route, &rec.request)
+	st.begin(rec.route, &rec.request, keying.Host(rec.request.Addr))
 	return st
 }
 
@@ -234,7 +241,7 @@ func (rec *record) settle(h *hold, failed bool) {
 	if failed {
 		now = rec.route.snapshot.gate.clock.Now()
 	}
-	h.limit.tracker.Settle(h.Hold, failed, now)
+	h.limit.tracker.Settle(&h.Hold, failed, now)
 }
 
 // Report says how the work ended, for the statistics. A route's first request

@@ -91,12 +91,12 @@ type Decision struct {
 // keying.ID("", s).Key().
 func (t *Tracker) Allow(key keying.Key) bool {
 	if t.spec.Plain() {
-		verdict, _, _ := t.state.Spend(&t.spec, key, t.clock.Now())
+		verdict, _, _ := t.state.Spend(&t.spec, key, t.clock.Now(), nil)
 		return verdict == tracker.Admit
 	}
 	hold, d := t.take(Request{Key: key})
 	if d.Admitted && t.spec.Holds() {
-		t.state.Settle(hold, false, 0)
+		t.state.Settle(&hold, false, 0)
 	}
 	return d.Admitted
 }
@@ -112,16 +112,17 @@ func (t *Tracker) Take(r Request) (*Ticket, Decision) {
 	return &Ticket{tracker: t, hold: hold}, d
 }
 
-func (t *Tracker) take(r Request) (tracker.Hold, Decision) {
+func (t *Tracker) take(r Request) (hold tracker.Hold, _ Decision) {
 	var c tracker.Claim
 	t.state.Lock(&c, &t.spec, r.Key, r.Critical, t.clock.Now())
 	defer c.Unlock()
 	cost := cmp.Or(r.Cost, 1)
 	if verdict, wait := c.Judge(&t.spec, cost, true); verdict != tracker.Admit {
-		return tracker.Hold{}, Decision{RetryAfter: time.Duration(wait)}
+		return hold, Decision{RetryAfter: time.Duration(wait)}
 	}
 	c.Commit(&t.spec, cost)
-	return c.Hold(&t.spec), Decision{Admitted: true}
+	c.Hold(&hold, &t.spec)
+	return hold, Decision{Admitted: true}
 }
 
 // Remaining returns the tokens that key has left, outside the reserve. It
@@ -162,5 +163,5 @@ func (t *Ticket) settle(failed bool) {
 	if failed = failed && t.tracker.spec.Failures(); failed {
 		now = t.tracker.clock.Now()
 	}
-	t.tracker.state.Settle(t.hold, failed, now)
+	t.tracker.state.Settle(&t.hold, failed, now)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/gateset"
 	"github.com/weir/weir/internal/option"
 )
 
@@ -103,6 +104,10 @@ func (g *Guard) compile(c Config) (admission.Policy, *rules, error) {
 
 func (g *Guard) install(next *rules) {
 	next.guard, next.snapshot = g, g.gate.Snapshot()
+	next.limitNames = map[string][]string{}
+	for name := range gateset.Limits(g.gate) {
+		next.limitNames[name] = []string{name}
+	}
 	g.rules.Store(next)
 }
 

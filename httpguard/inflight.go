@@ -86,7 +86,7 @@ func (s *stripe) add(m mark, t admission.Ticket) int {
 	} else {
 		s.entries = append(s.entries, entry{})
 	}
-	s.entries[i] = entry{mark: m, ticket: t}
+	s.entries[i].mark, s.entries[i].ticket = m, t
 	s.mu.Unlock()
 	return i
 }

@@ -111,3 +111,18 @@ func TestPreflightsHaveTheirOwnBudgetAndABrowserCanReadTheRefusal(t *testing.T) 
 	}
 	s.want(429, "OPTIONS /", preflight)
 }
+
+func TestLimitAllocatesNothingForItsHeaders(t *testing.T) {
+	h := httpguard.Limit(1000, time.Hour)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
+	serve := func() { clear(w.Header()); h.ServeHTTP(w, r) }
+	for range 200 {
+		serve()
+	}
+	r.RemoteAddr = "192.0.2.2:1"
+	equal(t, "allocations", testing.AllocsPerRun(100, serve), 0)
+
+	w.Header().Add("X-RateLimit-Limit", "added by the application")
+	serve()
+	equal(t, "values in the next response", len(w.Header().Values("X-RateLimit-Limit")), 1)
+}

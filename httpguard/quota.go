@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/fault"
@@ -66,60 +66,66 @@ func compileQuotaHeaders(names []QuotaHeaders, faults *fault.List) (styles quota
 	return styles
 }
 
-// A meter is a request's quota, and in the same allocation the room for its
-// X-RateLimit values, where Header.Set and strconv.Itoa would make seven more.
-type meter struct {
-	admission.Quota
-	values [4]string
-	digits [32]byte
-}
+// quotas holds the quotas of requests that have had no ticket to keep them.
+var quotas = sync.Pool{New: func() any { return new(admission.Quota) }}
 
-// describe puts m's quota in the headers, unless an earlier stage or another
-// guard has put one there that has less left. now is when it was measured, or 0
-// for just now.
-func (s *rules) describe(w http.ResponseWriter, m *meter, now admission.Instant) {
-	if m == nil || m.Size == 0 {
+// describe puts q in the headers, unless an earlier stage or another guard has
+// put a quota there that has less left. now is when it was measured, or 0 for
+// just now.
+func (s *rules) describe(w http.ResponseWriter, q *admission.Quota, now admission.Instant) {
+	if q == nil || q.Size == 0 {
 		return
 	}
 	h := w.Header()
 	if s.headers&xStyle != 0 {
-		if old := h[xRemaining]; len(old) == 0 || !isBelow(old[0], m.Remaining) {
+		if old := h[xRemaining]; len(old) == 0 || !isBelow(old[0], q.Remaining) {
 			if now == 0 {
 				now = s.guard.gate.Now()
 			}
-			m.setXRateLimit(h, s.guard.wall.sinceEpoch(now))
+			h[xLimit] = sizes.value(int64(q.Size))
+			h[xRemaining] = remainders.value(int64(q.Remaining))
+			h[xReset] = resets.value(seconds(s.guard.wall.sinceEpoch(now) + q.Reset))
+			h[xPolicy] = s.limitNames[q.Limit]
 		}
 	}
 	if s.headers&ietfStyles != 0 {
-		m.setIETF(h, s.headers)
+		setIETF(h, q, s.headers)
 	}
 }
 
-func (m *meter) setXRateLimit(h http.Header, sinceEpoch time.Duration) {
-	if m.values[0] != "" {
-		m = &meter{Quota: m.Quota} // the earlier strings must not change
-	}
-	digits := strconv.AppendInt(m.digits[:0], int64(m.Size), 10)
-	i := len(digits)
-	digits = strconv.AppendInt(digits, int64(m.Remaining), 10)
-	j := len(digits)
-	digits = strconv.AppendInt(digits, seconds(sinceEpoch+m.Reset), 10)
-	text, v := unsafe.String(&digits[0], len(digits)), &m.values
-	v[0], v[1], v[2], v[3] = text[:i], text[i:j], text[j:], m.Limit
-	h[xLimit], h[xRemaining], h[xReset], h[xPolicy] = v[0:1:1], v[1:2:2], v[2:3:3], v[3:4:4]
+// numerals caches header values by number, since the same few recur, and making
+// them anew would cost more than the decision. Responses share the slices, which
+// is safe because Header's methods replace or extend a value and never edit it.
+type numerals [1024]atomic.Pointer[numeral]
+
+type numeral struct {
+	n     int64
+	value [1]string
 }
 
-func (m *meter) setIETF(h http.Header, styles quotaStyles) {
+var sizes, remainders, resets numerals
+
+func (c *numerals) value(n int64) []string {
+	slot := &c[uint64(n)%uint64(len(c))]
+	e := slot.Load()
+	if e == nil || e.n != n {
+		e = &numeral{n, [1]string{strconv.FormatInt(n, 10)}}
+		slot.Store(e)
+	}
+	return e.value[:]
+}
+
+func setIETF(h http.Header, q *admission.Quota, styles quotaStyles) {
 	_, old, _ := strings.Cut(h.Get(ietfLevel), "=")
-	if old, _, _ = strings.Cut(old, ";"); isBelow(old, m.Remaining) {
+	if old, _, _ = strings.Cut(old, ";"); isBelow(old, q.Remaining) {
 		return
 	}
 	level := `"%s";a=%d;w=%d`
 	if styles&draft11Style != 0 {
 		level = `"%s";r=%d;t=%d`
 	}
-	h.Set(ietfLevel, fmt.Sprintf(level, m.Limit, m.Remaining, seconds(m.Reset)))
-	h.Set(ietfPolicy, fmt.Sprintf(`"%s";q=%d;w=%d`, m.Limit, m.Size, max(seconds(m.Period), 1)))
+	h.Set(ietfLevel, fmt.Sprintf(level, q.Limit, q.Remaining, seconds(q.Reset)))
+	h.Set(ietfPolicy, fmt.Sprintf(`"%s";q=%d;w=%d`, q.Limit, q.Size, max(seconds(q.Period), 1)))
 }
 
 func isBelow(number string, n int) bool {

@@ -48,7 +48,7 @@ func statusOf(reason admission.Reason) int {
 }
 
 // refuse answers a request that d refuses.
-func (s *rules) refuse(w http.ResponseWriter, r *http.Request, rt *route, d admission.Decision, m *meter) {
+func (s *rules) refuse(w http.ResponseWriter, r *http.Request, rt *route, d admission.Decision, q *admission.Quota) {
 	refusal := Refusal{
 		Status: statusOf(d.Reason), Reason: d.Reason, Route: rt.name, Limit: d.Limit,
 		RetryAfter: time.Duration(seconds(min(d.RetryAfter, maxRetryAfter))) * time.Second,
@@ -61,8 +61,8 @@ func (s *rules) refuse(w http.ResponseWriter, r *http.Request, rt *route, d admi
 	h := w.Header()
 	if d.Limit != "" {
 		(xStyle | ietfStyles).remove(h)
-		if m != nil && m.Limit == d.Limit {
-			s.describe(w, m, 0)
+		if q != nil && q.Limit == d.Limit {
+			s.describe(w, q, 0)
 		}
 	}
 	if refusal.RetryAfter > 0 {

@@ -22,6 +22,8 @@ type rules struct {
 	headers  quotaStyles
 	origins  []string
 
+	limitNames map[string][]string // as header values
+
 	fallback  *route // for requests outside any route
 	preflight *route // or nil
 	byName    map[string]*route

@@ -22,45 +22,42 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		}
 		watchBody = needsWatching(w, r, rt, movable)
 	}
-	var class admission.Class
+	var req admission.Request
+	req.Addr, req.Route, req.Cached = addr, rt.name, rt.cacheable(r)
+	req.Keep = movable || watchBody || rt.via != nil
 	if rt.via != nil || rt.critical && g.isCritical != nil && !g.isCritical(r, rt.name) {
-		class = admission.Normal
+		req.Class = admission.Normal
 	}
-	var (
-		m     *meter
-		quota *admission.Quota
-		now   admission.Instant
-	)
 	if s.headers != 0 {
-		m = new(meter)
-		quota, now = &m.Quota, g.gate.Now()
+		req.Quota, req.At = quotas.Get().(*admission.Quota), g.gate.Now()
+		*req.Quota = admission.Quota{}
 	}
 
-	ticket, d := s.snapshot.Admit(admission.Request{
-		Addr: addr, Route: rt.name, Class: class, At: now, Quota: quota,
-		Keep: movable || watchBody || rt.via != nil, Cached: rt.cacheable(r),
-	})
+	ticket, d := s.snapshot.Admit(&req)
 	if rt.via != nil {
 		ticket, d = rt.enterAll(ticket, d)
 	}
 	if !d.Admitted() {
 		ticket.Done()
-		s.turnAway(w, r, next, rt, d, m)
+		s.turnAway(w, r, next, rt, d, req.Quota)
 		return
 	}
-	if m != nil {
-		s.describe(w, m, now)
+	if req.Quota != nil {
+		s.describe(w, req.Quota, req.At)
 	}
 	if r.ContentLength != 0 && !watchBody {
 		setBodyDeadline(w, r, rt.bodyTimeout)
 	}
 	switch {
 	case movable || watchBody || rt.health != nil || s.headers&ietfStyles != 0 || needsAny(ticket):
-		v := &visit{rules: s, route: rt, ticket: ticket, meter: m}
+		v := &visit{rules: s, route: rt, ticket: ticket, quota: req.Quota}
 		v.own(w, r, next, watchBody)
 	case ticket != admission.Ticket{}:
 		inFlight.serve(w, r, next, ticket)
 	default:
+		if req.Quota != nil {
+			quotas.Put(req.Quota)
+		}
 		next.ServeHTTP(w, r)
 	}
 }
@@ -84,11 +81,11 @@ func (rt *route) enterAll(t admission.Ticket, d admission.Decision) (admission.T
 }
 
 // turnAway answers a request that the source stage refused.
-func (s *rules) turnAway(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, d admission.Decision, m *meter) {
+func (s *rules) turnAway(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, d admission.Decision, q *admission.Quota) {
 	if d.Limit != "" && rt.cacheable(r) {
 		rt.health.serve(s.guard, w, r, next)
 	} else {
-		s.refuse(w, r, rt, d, m)
+		s.refuse(w, r, rt, d, q)
 	}
 }
 

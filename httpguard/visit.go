@@ -21,7 +21,7 @@ type visit struct {
 	rules  *rules
 	route  *route
 	ticket admission.Ticket
-	meter  *meter // nil without quota headers
+	quota  *admission.Quota // nil without quota headers
 
 	// A visit that Guard.Route adds under another of its guard shares that
 	// one's lease and body.
@@ -121,24 +121,24 @@ func (v *visit) enter(w http.ResponseWriter, r *http.Request, next http.Handler,
 		d = ticket.Refuse(admission.TooLarge)
 	}
 	if !d.Admitted() {
-		s.turnAway(w, r, next, rt, d, v.meter)
+		s.turnAway(w, r, next, rt, d, v.quota)
 		return
 	}
-	s.describe(w, v.meter, 0)
+	s.describe(w, v.quota, 0)
 	if v.body != nil {
 		v.body.bound(rt)
 	}
-	inner := &visit{rules: s, route: rt, ticket: ticket, meter: v.meter, lease: v.lease, body: v.body}
+	inner := &visit{rules: s, route: rt, ticket: ticket, quota: v.quota, lease: v.lease, body: v.body}
 	inner.serve(w, r, next, v.body == nil && r.ContentLength != 0 && needsWatching(w, r, rt, true))
 }
 
 func (v *visit) identify(w http.ResponseWriter, r *http.Request, ids []keying.Identity) bool {
 	d := v.ticket.Identify(ids...)
 	if !d.Admitted() {
-		v.rules.refuse(w, r, v.route, d, v.meter)
+		v.rules.refuse(w, r, v.route, d, v.quota)
 		return false
 	}
-	v.rules.describe(w, v.meter, 0)
+	v.rules.describe(w, v.quota, 0)
 	return true
 }
 

@@ -47,7 +47,7 @@ func newConn(socket net.Conn, r *rules) *conn {
 }
 
 func (r *rules) admit(client net.Addr) (admission.Ticket, admission.Decision) {
-	return r.gate.Admit(admission.Request{Addr: ipOf(client), Keep: true})
+	return r.gate.Admit(&admission.Request{Addr: ipOf(client), Keep: true})
 }
 
 // ipOf returns the zero Addr for a peer that has none, such as a Unix socket's.

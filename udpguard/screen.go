@@ -56,7 +56,7 @@ func (g *Guard) screen(d *datagram, in intake, now admission.Instant, p *pass) b
 		return false
 	}
 
-	ticket, decision := r.snapshot.Admit(request)
+	ticket, decision := r.snapshot.Admit(&request)
 	switch {
 	case !decision.Admitted():
 		return false

@@ -1,5 +1,4 @@
-// Package gateset holds what packages metrics and admin both need in order to
-// show a program's gates.
+// Package gateset holds what the packages that describe gates have in common.
 package gateset
 
 import (

@@ -53,9 +53,18 @@ func (t *Tracker) Lock(c *Claim, s *Spec, key keying.Key, critical bool, now int
 	sh, now := t.lock(c.hash, now)
 	c.shard, c.now = sh, now
 
-	tab, i := sh.find(c.hash)
+	tab, i := &sh.main, sh.main.find(c.hash)
+	if i < 0 {
+		tab, i = sh.findSpare(c.hash)
+	} else if state := &tab.slots[i].cell; tab.settled(state, s) {
+		c.table, c.index, c.cell = tab, i, state
+		return
+	}
 	t.locate(c, s, key, tab, i)
 }
+
+// settled reports whether a slot of the main table can be judged as it stands.
+func (t *table) settled(c *cell, s *Spec) bool { return c.keeps(&s.pace) && !c.heir && !t.draining() }
 
 // locate completes a claim, given the key's slot if it has one.
 func (t *Tracker) locate(c *Claim, s *Spec, key keying.Key, tab *table, i int) {
@@ -91,7 +100,9 @@ func (t *Tracker) place(c *Claim, s *Spec, key keying.Key) {
 			return
 		}
 	}
-	c.row = t.row(key, s, c.now, i < 0)
+	if i < 0 || t.rows.generations.Load() != nil {
+		c.row = t.row(key, s, c.now, i < 0)
+	}
 	if i < 0 {
 		if c.row != nil {
 			c.cell = &c.row.cell

@@ -2,24 +2,24 @@ package tracker
 
 // A Hold is a concurrency slot in use, and for a failure budget a token held.
 type Hold struct {
-	hash   uint64
-	row    *row // where it was taken, if not on a slot
+	hash uint64
+
+	// Where it was taken and at what pace, if not on a slot.
+	row    *row
 	period int64
 	count  uint32
 }
 
-// Hold returns what a committed claim holds.
-func (c *Claim) Hold(s *Spec) Hold {
-	h := Hold{hash: c.hash, period: s.onRow.period, count: s.onRow.count}
-	if c.onRow() {
-		h.row = c.row
+// Hold notes in h, which is zero, what a committed claim holds.
+func (c *Claim) Hold(h *Hold, s *Spec) {
+	if h.hash = c.hash; c.onRow() {
+		h.row, h.period, h.count = c.row, s.onRow.period, s.onRow.count
 	}
-	return h
 }
 
 // Settle ends a hold; it must be called once for each. A failure spends one
 // token at the time now, which is otherwise unused.
-func (t *Tracker) Settle(h Hold, failed bool, now int64) {
+func (t *Tracker) Settle(h *Hold, failed bool, now int64) {
 	sh, now := t.lock(h.hash, now)
 	sh.counts.InFlight--
 	if t.only != nil {

@@ -11,25 +11,31 @@ type Level struct {
 }
 
 // Level returns what the key has left.
-func (c *Claim) Level(s *Spec) Level {
-	size, _ := s.allowance(c.critical)
-	l := Level{Size: int(size), Period: s.period}
-	if s.count != 0 {
-		l.Period, _ = s.span(size)
-	}
-	if c.cell == nil {
-		return l
-	}
+func (c *Claim) Level(s *Spec) (l Level) {
 	if s.period == 0 {
 		return l
 	}
-	seen := c.cell.seenAt(c.pace(s))
-	l.Remaining = int(size - min(seen.owedWhole(c.now), size))
-	l.Reset = max(seen.until-c.now, 0)
+	size, _ := s.allowance(c.critical)
+	if c.cell == nil {
+		l.measure(&cell{}, &s.pace, size, c.now)
+		l.Remaining = 0
+		return l
+	}
+	p := c.pace(s)
+	seen := c.cell.seenAt(p)
+	l.measure(&seen, p, size, c.now)
 	if left := c.banLeft(s); left > 0 {
 		l.Remaining, l.Reset = 0, max(l.Reset, left)
 	}
 	return l
+}
+
+func (l *Level) measure(c *cell, p *pace, size uint32, now int64) {
+	l.Size, l.Period = int(size), p.period
+	if p.count != 0 {
+		l.Period, _ = p.span(size)
+	}
+	l.Remaining, l.Reset = int(size-min(c.owedWhole(now), size)), max(c.until-now, 0)
 }
 
 // Peek is Level for an ordinary request. It changes nothing: a claim would put

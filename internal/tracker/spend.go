@@ -8,19 +8,19 @@ func (s *Spec) Plain() bool { return !s.Holds() && s.ban == 0 }
 
 // Spend is a whole claim for the commonest request: one ordinary token from a
 // plain keyed limit at its base pace, with no other limit to wait for. It
-// counts a refusal.
+// counts a refusal, and fills in level unless that is nil.
 //
 // The two cases that make up heavy traffic, a known key and a newcomer to a
 // full table, are served without building a [Claim], which saves a quarter of
 // the time.
-func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) (verdict Verdict, wait int64, overflowed bool) {
+func (t *Tracker) Spend(s *Spec, key keying.Key, now int64, level *Level) (verdict Verdict, wait int64, overflowed bool) {
 	hash := t.hash(key)
 	sh, now := t.lock(hash, now)
 	tab, i := &sh.main, sh.main.find(hash)
 	var state *cell
 	var r *row
 	if i >= 0 {
-		if c := &tab.slots[i].cell; c.keeps(&s.pace) && !c.heir && !tab.draining() {
+		if c := &tab.slots[i].cell; tab.settled(c, s) {
 			state = c
 		}
 	} else if tab, i = sh.findSpare(hash); tab == nil && sh.main.pinned(hash, now) && t.rows.size.Load() != 0 {
@@ -32,7 +32,7 @@ func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) (verdict Verdict, wa
 	if state == nil {
 		c := Claim{shard: sh, hash: hash, now: now}
 		t.locate(&c, s, key, tab, i)
-		return c.spend(s)
+		return c.spend(s, level)
 	}
 
 	if wait = state.wait(&s.pace, s.size-s.sizeReserve-1, now); wait > 0 {
@@ -42,6 +42,9 @@ func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) (verdict Verdict, wa
 		state.spend(&s.pace, 1, now)
 		sh.counts.Charged++
 	}
+	if level != nil {
+		level.measure(state, &s.pace, s.size-s.sizeReserve, now)
+	}
 	if r != nil {
 		r.mu.Unlock()
 	}
@@ -49,11 +52,14 @@ func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) (verdict Verdict, wa
 	return verdict, wait, r != nil
 }
 
-func (c *Claim) spend(s *Spec) (verdict Verdict, wait int64, overflowed bool) {
+func (c *Claim) spend(s *Spec, level *Level) (verdict Verdict, wait int64, overflowed bool) {
 	if verdict, wait = c.Judge(s, 1, false); verdict == Admit {
 		c.Commit(s, 1)
 	} else {
 		c.CountRefusal(false)
+	}
+	if level != nil {
+		*level = c.Level(s)
 	}
 	c.Unlock()
 	return verdict, wait, c.Overflowed()

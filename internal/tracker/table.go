@@ -105,8 +105,22 @@ func (t *table) vacancy(hash uint64, now int64) int {
 	if t.draining() && !t.shrink(now) {
 		return -1
 	}
-	if i := t.emptiest(hash, now); i >= 0 || len(t.slots) == int(t.max) {
-		return i
+	// A table at its ceiling must choose between true counts to stay even. One
+	// that can still grow saves up its sweeps until there is no empty slot.
+	growing := len(t.slots) < int(t.max)
+	if len(t.slots) > 0 {
+		a, b := t.candidates(hash)
+		if i := t.emptier(a, b); i >= 0 && growing {
+			return i
+		}
+		t.sweep(a, now)
+		t.sweep(b, now)
+		if i := t.emptier(a, b); i >= 0 {
+			return i
+		}
+	}
+	if !growing {
+		return -1
 	}
 	// Sizes are max halved some times, so that the last step is a large one
 	// too, and leaves the keys room to settle.
@@ -120,19 +134,14 @@ func (t *table) vacancy(hash uint64, now int64) int {
 	return t.vacancy(hash, now)
 }
 
-func (t *table) emptiest(hash uint64, now int64) int {
-	if len(t.groups) == 0 {
+// emptier returns an empty slot of the group that has more, or -1.
+func (t *table) emptier(a, b int) int {
+	inA, inB := t.groups[a].empty(), t.groups[b].empty()
+	if inA|inB == 0 {
 		return -1
 	}
-	a, b := t.candidates(hash)
-	t.sweep(a, now)
-	t.sweep(b, now)
-	inA, inB := t.groups[a].empty(), t.groups[b].empty()
-	switch {
-	case inA|inB == 0:
-		return -1
-	case bits.OnesCount64(inB) > bits.OnesCount64(inA):
-		return first(b, inB)
+	if bits.OnesCount64(inB) > bits.OnesCount64(inA) {
+		a, inA = b, inB
 	}
 	return first(a, inA)
 }
@@ -225,14 +234,14 @@ func (t *table) rebuild(size int, now int64) bool {
 	for g := range t.groups {
 		t.sweep(g, now)
 	}
-	if int(t.used) > size || !t.moveTo(size, now) {
+	if int(t.used) > size || !t.moveTo(size) {
 		t.retry = now + int64(time.Second)
 		return false
 	}
 	return true
 }
 
-func (t *table) moveTo(size int, now int64) bool {
+func (t *table) moveTo(size int) bool {
 	next := table{
 		groups: make([]group, (size+groupSlots-1)/groupSlots),
 		slots:  make([]slot, size),
@@ -244,9 +253,9 @@ func (t *table) moveTo(size int, now int64) bool {
 	for g := range t.groups {
 		for m := t.groups[g].tags & highBits; m != 0; m &= m - 1 {
 			s := &t.slots[first(g, m)]
-			i := next.emptiest(s.hash, now)
+			i := next.emptier(next.candidates(s.hash))
 			if i < 0 {
-				i = next.displace(s.hash, now)
+				i = next.displace(s.hash)
 			}
 			if i < 0 {
 				return false
@@ -266,12 +275,12 @@ func (t *table) put(i int, s *slot) {
 
 // displace empties a slot for a hash whose groups are full, by moving a key to
 // its other group. It lets a table be rebuilt at well over 90% load.
-func (t *table) displace(hash uint64, now int64) int {
+func (t *table) displace(hash uint64) int {
 	a, b := t.candidates(hash)
 	for _, g := range [...]int{a, b} {
 		for m := t.groups[g].tags & highBits; m != 0; m &= m - 1 {
 			i := first(g, m)
-			if to := t.emptiest(t.slots[i].hash, now); to >= 0 {
+			if to := t.emptier(t.candidates(t.slots[i].hash)); to >= 0 {
 				t.put(to, &t.slots[i])
 				t.release(i)
 				return i
