@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -86,7 +87,7 @@ func describeGate(g *admission.Gate) gateStatus {
 	for _, stats := range s.Stats.Limits {
 		l := defined[stats.Name]
 		described := limitStatus{
-			LimitStats: stats, Mode: l.Mode, ShadowSwitch: g.Shadowed(stats.Name),
+			LimitStats: stats, Mode: cmp.Or(l.Mode, s.Mode), ShadowSwitch: g.Shadowed(stats.Name),
 			By: l.By, Charge: l.Charge, Rate: l.Rate, Burst: l.Burst, Window: l.Window, Concurrency: l.Concurrency,
 		}
 		if l.By == admission.ByGlobal {

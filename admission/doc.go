@@ -15,7 +15,7 @@
 // [Gate.Admit] runs the first two.
 //
 // [Protocol], [Snapshot], [Needs] and [Instant], and the ticket's Enter, Refuse,
-// Object, Report and Sniff, are for the authors of guards.
+// RefuseSoftly, Report and Sniff, are for the authors of guards.
 //
 // # Promises
 //

@@ -95,7 +95,7 @@ func (c *compiler) compileLimit(at string, l *Limit) *limit {
 	if l.For != AllPeers && !c.Datagrams {
 		c.faults.Addf(at+".for", "%q: only datagram peers are verified; remove it", l.For)
 	}
-	l.Mode = oneOf(&c.faults, at+".mode", cmp.Or(l.Mode, c.policy.Mode), Enforce, Shadow)
+	mode := oneOf(&c.faults, at+".mode", cmp.Or(l.Mode, c.policy.Mode), Enforce, Shadow)
 	c.compileKey(at, l)
 	c.compileScope(at, l)
 
@@ -109,7 +109,7 @@ func (c *compiler) compileLimit(at string, l *Limit) *limit {
 
 	compiled := &limit{
 		spec: spec, name: l.Name, identity: l.By.Identity(), ipv4: l.IPv4Prefix, ipv6: l.IPv6Prefix,
-		global: l.By == ByGlobal, perSource: l.By == ByAddress || l.By == ByNetwork, shadow: l.Mode == Shadow,
+		global: l.By == ByGlobal, perSource: l.By == ByAddress || l.By == ByNetwork, shadow: mode == Shadow,
 		narrow: l.For != AllPeers || l.IPv4Prefix == budget.None || l.IPv6Prefix == budget.None,
 	}
 	if len(l.Plans) > 0 && compiled.identity == "" {
@@ -127,7 +127,7 @@ func (c *compiler) compileLimit(at string, l *Limit) *limit {
 // describe says where a limit is defined, in words that hold for a default too.
 func (c *compiler) describe(setting string) string {
 	if setting[0] == 'l' {
-		return "a shared or default limit"
+		return "a guard-wide or default limit"
 	}
 	return setting
 }

@@ -122,7 +122,7 @@ type Limit struct {
 	// For narrows a datagram limit to verified or to unverified peers.
 	For Peers `yaml:"for"`
 
-	// Mode defaults to the policy's.
+	// Mode, if empty, follows the policy's, also in a resolved policy.
 	Mode Mode `yaml:"mode"`
 
 	// Scope is Local by default. Shared enforces the limit across instances,

@@ -89,12 +89,12 @@ func (pr Protocol) compile(p Policy) (*Snapshot, error) {
 		c.policy.Strict = false // the defaults have been reported as a whole
 	}
 	c.policy.Limits = slices.Clone(p.Limits)
-	shared := c.compileLimits("limits", c.policy.Limits)
-	for _, l := range shared {
+	guardWide := c.compileLimits("limits", c.policy.Limits)
+	for _, l := range guardWide {
 		l.guardWide = true
 	}
 	c.policy.Strict = p.Strict
-	c.compileRoutes(shared)
+	c.compileRoutes(guardWide)
 	c.compileKeys()
 	return c.Snapshot, c.faults.Err()
 }
@@ -153,8 +153,8 @@ func (c *compiler) compileCountries() {
 	}
 }
 
-func (c *compiler) compileRoutes(shared []*limit) {
-	c.fallback = newRoute(Route{Class: Normal, Cost: 1}, shared)
+func (c *compiler) compileRoutes(guardWide []*limit) {
+	c.fallback = newRoute(Route{Class: Normal, Cost: 1}, guardWide)
 	routes := slices.Clone(c.policy.Routes)
 	c.policy.Routes = routes
 	setting := func(i int) string { return fmt.Sprintf("%s[%d]", cmp.Or(c.RoutesSetting, "routes"), i) }
@@ -166,11 +166,11 @@ func (c *compiler) compileRoutes(shared []*limit) {
 		own[i] = c.compileLimits(setting(i)+".limits", routes[i].Limits)
 	}
 	for i := range routes {
-		c.compileRoute(setting(i), &routes[i], own[i], shared)
+		c.compileRoute(setting(i), &routes[i], own[i], guardWide)
 	}
 }
 
-func (c *compiler) compileRoute(at string, r *Route, own, shared []*limit) {
+func (c *compiler) compileRoute(at string, r *Route, own, guardWide []*limit) {
 	if c.checkName(at+".name", r.Name) && c.routes[r.Name] != nil {
 		c.faults.Addf(at+".name", "%q is the name of an earlier route; give each its own", r.Name)
 	}
@@ -186,9 +186,9 @@ func (c *compiler) compileRoute(at string, r *Route, own, shared []*limit) {
 		}
 	}
 	if r.Class == Isolated {
-		shared = nil
+		guardWide = nil
 	}
-	compiled := newRoute(*r, slices.Concat(shared, own))
+	compiled := newRoute(*r, slices.Concat(guardWide, own))
 	compiled.allow = addrlist.Load(at+".allow", r.Allow, "", nil, &c.faults)
 	compiled.expected = slices.DeleteFunc(own, func(l *limit) bool { return l.identity == "" })
 	for _, l := range slices.Concat(compiled.source, compiled.identity) {

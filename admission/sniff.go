@@ -32,7 +32,7 @@ func (f SnifferFunc) Sniff(first []byte) (Hint, error) { return f(first) }
 // Host and Key are what the peer claims, before any authentication: a peer can
 // invent new ones, or borrow somebody else's.
 type Hint struct {
-	Verdict Verdict
+	Verdict SniffVerdict
 
 	// Host is the name that the peer asks for, such as a TLS server name.
 	// Limits by identity.host are charged with it. It may be empty.
@@ -43,13 +43,13 @@ type Hint struct {
 	Key string
 }
 
-// A Verdict is what a [Sniffer] made of the bytes it was shown.
-type Verdict uint8
+// A SniffVerdict is what a [Sniffer] made of the bytes it was shown.
+type SniffVerdict uint8
 
 const (
 	// Unrecognised means that the bytes are not the sniffer's protocol, or
 	// are too few to tell.
-	Unrecognised Verdict = iota
+	Unrecognised SniffVerdict = iota
 	// Recognised means that the bytes are the sniffer's protocol. The hint's
 	// Host and Key apply.
 	Recognised

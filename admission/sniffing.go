@@ -50,7 +50,7 @@ func (t Ticket) Sniff(first []byte, more bool) (Hint, Decision) {
 		g.sniffs.verdicts[min(hint.Verdict, Rejected)].Add(1)
 	}
 	if refuse {
-		return Hint{Verdict: Rejected}, t.Object(Sniffed)
+		return Hint{Verdict: Rejected}, t.RefuseSoftly(Sniffed)
 	}
 	if hint.Verdict == Unrecognised {
 		hint = Hint{}

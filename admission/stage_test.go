@@ -228,7 +228,7 @@ func TestAStaleTicketCannotTouchAnotherRequest(t *testing.T) {
 	want(t, "tickets", r.Stats().Routes[0].InFlight, 0)
 }
 
-func TestReleaseFreesOnlyTheSharedSlots(t *testing.T) {
+func TestReleaseFreesOnlyTheGuardWideSlots(t *testing.T) {
 	r := newRig(t, Policy{
 		Limits: []Limit{{Name: "slots", By: ByAddress, Concurrency: 1}},
 		Routes: []Route{{Name: "events", Limits: []Limit{{Name: "streams", By: ByAddress, Concurrency: 1}}}},
@@ -238,7 +238,7 @@ func TestReleaseFreesOnlyTheSharedSlots(t *testing.T) {
 	want(t, "another stream", r.ask(on("events", alice)).Limit, "streams")
 }
 
-func TestEnterChargesTheSharedLimitsOnce(t *testing.T) {
+func TestEnterChargesTheGuardWideLimitsOnce(t *testing.T) {
 	r := newRig(t, Policy{
 		Limits: []Limit{perAddress(budget.PerHour(10))},
 		Routes: []Route{{Name: "login", Limits: []Limit{guesses}}, {Name: "ops", Allow: []string{bob}}},
@@ -251,7 +251,7 @@ func TestEnterChargesTheSharedLimitsOnce(t *testing.T) {
 	_, d = ticket.Enter("ops")
 	want(t, "a closed route", d.Reason, Denied)
 	ticket.Done()
-	want(t, "shared charges", r.limit("address").Charged, 1)
+	want(t, "guard-wide charges", r.limit("address").Charged, 1)
 	want(t, "the route's charges", r.limit("guesses").Charged, 1)
 	for _, route := range r.Stats().Routes {
 		want(t, route.Name+" in flight", route.InFlight, 0)

@@ -12,7 +12,7 @@ import (
 
 // A Ticket stands for an admitted request. It is a small value whose copies
 // are the same ticket, and it is safe for concurrent use. After Done, and on
-// the zero Ticket, every method does nothing, and only Refuse and Object refuse.
+// the zero Ticket, every method does nothing, and only a Refuse refuses.
 //
 // A request that holds nothing and needs nothing gets the zero Ticket.
 type Ticket struct {
@@ -161,9 +161,10 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 // itself after Admit. Done is still due, and will not count it as a failure.
 func (t Ticket) Refuse(reason Reason) Decision { return t.refuse(reason, false) }
 
-// Object is Refuse for a rule that shadow mode relaxes. If the policy's mode or
-// the kill switch says so, the refusal is only counted and the decision admits.
-func (t Ticket) Object(reason Reason) Decision { return t.refuse(reason, true) }
+// RefuseSoftly is Refuse for a rule that shadow mode relaxes. If the policy's
+// mode or the kill switch says so, the refusal is only counted and the decision
+// admits.
+func (t Ticket) RefuseSoftly(reason Reason) Decision { return t.refuse(reason, true) }
 
 func (t Ticket) refuse(reason Reason, relaxes bool) Decision {
 	d := Decision{Reason: reason.known()}

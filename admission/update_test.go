@@ -191,3 +191,11 @@ func TestRaisingTheCeilingOfAFullTableMakesRoom(t *testing.T) {
 		}
 	}
 }
+
+func TestLimitsFollowTheModeOfAnEditedPolicy(t *testing.T) {
+	r := newRig(t, Policy{Mode: Shadow, Limits: []Limit{perAddress(budget.PerHour(1))}})
+	p := r.Policy()
+	p.Mode = Enforce
+	r.update(p)
+	want(t, "admitted", r.admits(5, from(alice)), 1)
+}

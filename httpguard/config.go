@@ -46,7 +46,7 @@ type Config struct {
 	CORSOrigins []string `yaml:"cors_origins"`
 
 	// Routes are the requests that have rules of their own. All others meet
-	// the shared limits alone.
+	// the guard-wide limits alone.
 	Routes []Route `yaml:"routes"`
 }
 

@@ -144,7 +144,7 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 // Route returns middleware that puts requests under the named route, for use
 // inside any router. It panics if there is no such route, so call it at startup.
 //
-// Under [Guard.Wrap] it adds the route's own rules, and the shared limits are
+// Under [Guard.Wrap] it adds the route's own rules, and the guard-wide limits are
 // charged once. Wrap has by then judged the request as an ordinary one, so a
 // route that is critical, isolated or stays open needs a Match to have that
 // privilege there.

@@ -32,7 +32,7 @@ func Fail(r *http.Request) { visitOf(r).each(admission.Ticket.Fail) }
 // does not hold up the client's other attempts.
 func Succeed(r *http.Request) { visitOf(r).each(admission.Ticket.Succeed) }
 
-// Release frees r's slots in the shared limits, so that a long stream does not
+// Release frees r's slots in the guard-wide limits, so that a long stream does not
 // crowd out short requests. It keeps those of the route's own limits, which is
 // where streams should be capped.
 //

@@ -111,7 +111,7 @@ func TestReleaseKeepsTheRoutesOwnSlotsInEveryGuard(t *testing.T) {
 	inner := newRig(t, routes(httpguard.Route{Name: "events", Match: []string{"/"}, Limits: limits(slots("streams", admission.ByGlobal, 9))}))
 	s := inMemory(t, outer.Wrap(inner.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		httpguard.Release(r)
-		equal(t, "shared slots", outer.limit("server").InFlight+inner.limit("server").InFlight, 0)
+		equal(t, "guard-wide slots", outer.limit("server").InFlight+inner.limit("server").InFlight, 0)
 		equal(t, "the route's slots", inner.limit("streams").InFlight, 1)
 		panic("boom")
 	}))))

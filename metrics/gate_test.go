@@ -189,7 +189,7 @@ func (firstByte) Sniff(first []byte) (admission.Hint, error) {
 	if len(first) == 0 {
 		return admission.Hint{}, errors.New("nothing to read")
 	}
-	return admission.Hint{Verdict: admission.Verdict(first[0])}, nil
+	return admission.Hint{Verdict: admission.SniffVerdict(first[0])}, nil
 }
 
 // fullGate has everything that a gate can report on.

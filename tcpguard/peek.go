@@ -70,10 +70,10 @@ func (c *conn) checkPrefix() admission.Decision {
 		case matched:
 			return admission.Decision{}
 		case !possible:
-			return c.ticket.Object(admission.Malformed)
+			return c.ticket.RefuseSoftly(admission.Malformed)
 		}
 		if err := c.fill(); err != nil {
-			return c.ticket.Object(blame(err))
+			return c.ticket.RefuseSoftly(blame(err))
 		}
 	}
 }

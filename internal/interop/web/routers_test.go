@@ -131,7 +131,7 @@ func TestALoginIsGuardedUnderEachRouter(t *testing.T) {
 				want(t, 401, url+"?user=b")
 				want(t, 401, url+"?user=c")
 				if got := stats(c.guard, "address").Charged; got != 6 {
-					t.Errorf("six requests charged the shared limit %d times", got)
+					t.Errorf("six requests charged the guard-wide limit %d times", got)
 				}
 				want(t, 429, url+"?user=d&password=right")
 			})

@@ -84,7 +84,7 @@ func (p *player) caveats() (notes []string) {
 	note(seen.untimed > r.Requests/2, "Left out: concurrency caps, which need durations and times finer than a second (nginx: $request_time and $msec, in JSON).")
 	note(seen.cutShort > 0, "%d requests were ended early, to keep at most %d in flight.", seen.cutShort, maxInFlight)
 	note(seen.private > r.Requests/2, "Most requests come from private or local addresses. If those are proxies, list them in trusted_proxies and log %s.", p.header)
-	note(r.Requests > 0 && len(p.shared.clients.sample) < 1000 && !p.census.sampled(), "With fewer than 1,000 clients, 99.9%% means all of them, the worst included.")
+	note(r.Requests > 0 && len(p.guardWide.clients.sample) < 1000 && !p.census.sampled(), "With fewer than 1,000 clients, 99.9%% means all of them, the worst included.")
 	note(p.census.sampled(), "There are too many clients to keep, so figures marked ~ come from a sample of them, and the highest peaks may be a little low.")
 	return notes
 }

@@ -63,14 +63,14 @@ func (r *Report) printLimits(w io.Writer) {
 
 // rows returns the routes under the names that the tables give them.
 func (r *Report) rows() []Route {
-	shared := r.Shared
-	if shared.Name = "(all)"; len(r.Routes) == 1 {
-		return []Route{shared}
+	all := r.GuardWide
+	if all.Name = "(all)"; len(r.Routes) == 1 {
+		return []Route{all}
 	}
-	if shared.Requests < r.Requests {
-		shared.Name = "(all but isolated)"
+	if all.Requests < r.Requests {
+		all.Name = "(all but isolated)"
 	}
-	rows := append(slices.Clone(r.Routes), shared)
+	rows := append(slices.Clone(r.Routes), all)
 	for i := range rows {
 		rows[i].Name = cmp.Or(rows[i].Name, "(no route)")
 	}

@@ -40,11 +40,11 @@ type player struct {
 	current  *visit
 	inFlight timeline.Queue[func()] // each ends a request
 
-	routes map[string]*route
-	shared *route // every route that meets the shared limits
-	census census
-	seen   sightings
-	report Report
+	routes    map[string]*route
+	guardWide *route // every route that meets the guard-wide limits
+	census    census
+	seen      sightings
+	report    Report
 }
 
 // A visit is one request on its way through the guard.
@@ -105,7 +105,7 @@ func newPlayer(c httpguard.Config, geo admission.Geo) (*player, error) {
 	}
 	p := &player{header: resolver.Header(), routes: map[string]*route{}}
 	p.report.Reasons = map[string]int64{}
-	p.shared = &route{clients: p.census.add()}
+	p.guardWide = &route{clients: p.census.add()}
 	for _, r := range append([]httpguard.Route{{}}, c.Routes...) {
 		p.routes[r.Name] = &route{Route: r, clients: p.census.add()}
 	}
@@ -236,7 +236,7 @@ func (p *player) count(e accesslog.Entry, rt *route, client netip.Addr, lasts ti
 		p.census.note(r.clients, client, e.Start, lasts, refusal != 0)
 	}
 	if tally(rt); rt.Class != admission.Isolated {
-		tally(p.shared)
+		tally(p.guardWide)
 	}
 }
 

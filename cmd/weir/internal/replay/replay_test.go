@@ -65,7 +65,7 @@ func TestLimitsRunOnTheClockOfTheLog(t *testing.T) {
 	if r.Limits[0].Refused != 3 || r.Limits[1].Refused != 0 || r.Reasons["rate_limited"] != 3 {
 		t.Errorf("got %+v, %v", r.Limits, r.Reasons)
 	}
-	if s := r.Shared; s.Clients != 2 || s.ClientsRefused != 1 || s.PerMinute != (Spread{1, 4, 4, 4}) || s.PerHour.Max != 7 {
+	if s := r.GuardWide; s.Clients != 2 || s.ClientsRefused != 1 || s.PerMinute != (Spread{1, 4, 4, 4}) || s.PerHour.Max != 7 {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -74,7 +74,7 @@ func TestDurationsReplayConcurrencyCaps(t *testing.T) {
 	r := run(t, setup(t, "limits: [{name: c, by: address, concurrency: 2}]"),
 		line(20, 10, a, "GET /", 200), line(500, 10, a, "GET /", 200), line(0, 500, a, "GET /", 200), line(10, 900, a, "GET /", 200))
 	wantRefused(t, r, 4, 1)
-	if r.Reasons["client_concurrency"] != 1 || r.Shared.Suggested.Concurrency != 3 {
+	if r.Reasons["client_concurrency"] != 1 || r.GuardWide.Suggested.Concurrency != 3 {
 		t.Errorf("got %+v", r)
 	}
 }

@@ -24,10 +24,10 @@ type Report struct {
 
 	Limits []Limit `json:"limits"`
 
-	// Shared is all the requests that meet the shared limits. Routes ends with
+	// GuardWide is all the requests that meet the guard-wide limits. Routes ends with
 	// the requests outside any route, under the empty name.
-	Shared Route   `json:"shared"`
-	Routes []Route `json:"routes"`
+	GuardWide Route   `json:"guard_wide"`
+	Routes    []Route `json:"routes"`
 
 	Notes []string `json:"notes"`
 }
@@ -77,7 +77,7 @@ type Suggestion struct {
 
 func (p *player) conclude(c httpguard.Config, counts accesslog.Counts, notes []string) *Report {
 	r := &p.report
-	r.Version, r.Counts, r.Shared = 1, counts, p.shared.summary()
+	r.Version, r.Counts, r.GuardWide = 1, counts, p.guardWide.summary()
 	limits := slices.Clone(c.Limits)
 	for _, rt := range append(slices.Clone(c.Routes), httpguard.Route{}) {
 		r.Routes = append(r.Routes, p.routes[rt.Name].summary())

@@ -63,7 +63,7 @@ func (s *section) print(w io.Writer) {
 	}
 	if s.fallback != "" {
 		fmt.Fprintf(w, "\n  %s", s.fallback)
-		printLimits(w, s.shared())
+		printLimits(w, s.guardWide())
 	}
 	fmt.Fprintln(w)
 }

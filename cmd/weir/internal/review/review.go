@@ -146,11 +146,11 @@ func place(at string, limits []admission.Limit) []placed {
 
 func (s *section) routeAt(i int) string { return fmt.Sprintf("%s.%ss[%d]", s.name, s.routeWord, i) }
 
-func (s *section) shared() []placed { return place(s.name, s.policy.Limits) }
+func (s *section) guardWide() []placed { return place(s.name, s.policy.Limits) }
 
 // limits returns every limit that the section defines.
 func (s *section) limits() []placed {
-	all := s.shared()
+	all := s.guardWide()
 	for i, rt := range s.policy.Routes {
 		all = append(all, place(s.routeAt(i), rt.Limits)...)
 	}
@@ -161,7 +161,7 @@ func (s *section) limits() []placed {
 func (s *section) effective(route int) (limits []placed) {
 	rt := s.policy.Routes[route]
 	if rt.Class != admission.Isolated {
-		limits = s.shared()
+		limits = s.guardWide()
 	}
 	limits = append(limits, place(s.routeAt(route), rt.Limits)...)
 	if len(rt.Use) == 0 {

@@ -23,18 +23,18 @@ func (r *Review) warnf(setting, format string, args ...any) {
 func bySource(l placed) bool { return l.By == admission.ByAddress || l.By == admission.ByNetwork }
 
 func (r *Review) warnOfPolicy(s *section) {
-	p, shared := s.policy, s.shared()
+	p, guardWide := s.policy, s.guardWide()
 	if p.Mode == admission.Shadow {
 		r.warnf(s.name+".mode", "shadow: its limits and deny rules refuse nobody; set enforce when the counts look right")
 	}
 	r.warnOfEmptyAllow(s.name, p.Allow, len(p.AllowFiles) == 0)
 	switch {
 	case s.fallback == "":
-	case len(shared) == 0:
-		r.warnf(s.name+".no_defaults", "there is no shared limit, so nothing limits %s; add one, or remove no_defaults", s.fallback)
-	case !slices.ContainsFunc(shared, bySource):
+	case len(guardWide) == 0:
+		r.warnf(s.name+".no_defaults", "there is no guard-wide limit, so nothing limits %s; add one, or remove no_defaults", s.fallback)
+	case !slices.ContainsFunc(guardWide, bySource):
 		r.warnf(s.name+".limits", "these replace the defaults and none is by address or network, so one client can use up everything; add one")
-	case !slices.ContainsFunc(shared, func(l placed) bool { return l.By == admission.ByNetwork || l.By == admission.ByGlobal }):
+	case !slices.ContainsFunc(guardWide, func(l placed) bool { return l.By == admission.ByNetwork || l.By == admission.ByGlobal }):
 		r.warnf(s.name+".limits", "these replace the defaults and none is by network or global, so a client with many addresses is not limited; add one")
 	}
 
@@ -51,7 +51,7 @@ func (r *Review) warnOfPolicy(s *section) {
 	if most := p.MaxBytes(); most > 1<<30 {
 		r.warnf(s.name+".keys.max", "%d lets a flood take %s; lower it unless the process can have that much", p.Keys.Max, size(most))
 	}
-	r.warnOfPairs(shared, shared)
+	r.warnOfPairs(guardWide, guardWide)
 	for i := range p.Routes {
 		r.warnOfRoute(s, i)
 	}
