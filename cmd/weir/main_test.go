@@ -86,11 +86,11 @@ func TestReplayJoinsFilesAndStandardInput(t *testing.T) {
 
 func TestReplayTakesTrustedProxiesFromTheEnvironment(t *testing.T) {
 	log := login + strings.Replace(login, "192.0.2.1", "192.0.2.2", 1)
-	if r := report(t, log, "--policy", policy); r.Shared.Clients != 1 || !strings.Contains(strings.Join(r.Notes, ""), "trusted_proxies") {
+	if r := report(t, log, "--policy", policy); r.GuardWide.Clients != 1 || !strings.Contains(strings.Join(r.Notes, ""), "trusted_proxies") {
 		t.Errorf("without: %+v", r)
 	}
 	t.Setenv("WEIR_TRUSTED_PROXIES", "10.0.0.1")
-	if r := report(t, log, "--policy", policy); r.Shared.Clients != 2 {
+	if r := report(t, log, "--policy", policy); r.GuardWide.Clients != 2 {
 		t.Errorf("with: %+v", r)
 	}
 }

@@ -135,12 +135,12 @@ func TestEachSuggestionIsTheLeastThatSparesAllButOneClientInAThousand(t *testing
 			log = append(log, line(start, 1+random.IntN(900), fmt.Sprintf("2001:db8:%x::%x", client, random.IntN(99)), "GET /", 200))
 		}
 	}
-	s := run(t, setup(t, ""), log...).Shared.Suggested
+	s := run(t, setup(t, ""), log...).GuardWide.Suggested
 	for terms, n := range map[string]int{
 		"window: %d/m": s.Window.Count, "rate: " + s.Rate.String() + ", burst: %d": int(s.Burst), "concurrency: %d": int(s.Concurrency),
 	} {
 		hit := func(n int) int64 {
-			return run(t, setup(t, fmt.Sprintf("limits: [{name: l, by: address, "+terms+"}]", n)), log...).Shared.ClientsRefused
+			return run(t, setup(t, fmt.Sprintf("limits: [{name: l, by: address, "+terms+"}]", n)), log...).GuardWide.ClientsRefused
 		}
 		if with, below := hit(n), hit(n-1); with > 2 || below <= 2 {
 			t.Errorf(terms+" refuses %d clients of 2000, and one less refuses %d", n, with, below)
