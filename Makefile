@@ -2,7 +2,6 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CURDIR)/.tools/$(GOLANGCI_VERSION)/golangci-lint
 INTEROP := internal/interop
 
-BENCH ?= .
 ROUNDS ?= 5
 FUZZTIME ?= 1m
 SOAK ?= 1m
@@ -38,12 +37,17 @@ cross:
 
 # Rounds, not -count, so that a slow spell of the machine falls on all limiters.
 bench:
-	cd $(INTEROP) && for round in $$(seq $(ROUNDS)); do \
-		go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 300ms ./decide ./web ./datagram; \
-	done | go run ./ratios
+	cd $(INTEROP) && { \
+		for round in $$(seq $(ROUNDS)); do \
+			go test -run '^$$' -bench 'Decision|NewKeys' -cpu 2 -benchtime 300ms ./decide; \
+			go test -run '^$$' -bench Middleware -cpu 1,2 -benchtime 300ms ./web; \
+			go test -run '^$$' -bench Datagram -cpu 2 -benchtime 60000x ./datagram; \
+		done; \
+		go test -p 1 -run '^$$' -bench 'Flood|Memory' -benchtime 1x ./decide ./datagram; \
+	} | go run ./ratios
 
 calibrate:
-	cd $(INTEROP) && go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 20m ./calibrate | go run ./ratios
+	cd $(INTEROP) && go test -run '^$$' -bench . -benchtime 1x -timeout 20m ./calibrate | go run ./ratios
 
 fuzz:
 	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \

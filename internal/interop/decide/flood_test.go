@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"fmt"
 	"net/http"
 	"net/netip"
 	"runtime"
@@ -119,7 +120,7 @@ func BenchmarkFloodTable(b *testing.B) {
 
 func BenchmarkMemory(b *testing.B) {
 	for _, rate := range []budget.Rate{budget.PerHour(10), budget.PerHour(1_000_000)} {
-		b.Run("full-table/"+rate.String()[:len(rate.String())-2]+"-an-hour", func(b *testing.B) {
+		b.Run(fmt.Sprintf("full-table/%d-an-hour", rate.Count), func(b *testing.B) {
 			before := liveHeap()
 			t := must(budget.New(budget.Config{Window: rate}))
 			for i := range 4 << 20 {

@@ -5,6 +5,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"log"
@@ -19,6 +20,7 @@ import (
 
 // A result holds every round of one benchmark.
 type result struct {
+	group   string // the parent benchmark, and GOMAXPROCS
 	name    string
 	units   []string
 	samples map[string][]float64 // by unit
@@ -29,7 +31,11 @@ func (r *result) median(unit string) float64 {
 	return (s[(len(s)-1)/2] + s[len(s)/2]) / 2
 }
 
-var line = regexp.MustCompile(`^Benchmark(\S+?)(?:-\d+)?\s+\d+\s+(.*)$`)
+func find(results []*result, group, name string) int {
+	return slices.IndexFunc(results, func(r *result) bool { return r.group == group && r.name == name })
+}
+
+var line = regexp.MustCompile(`^Benchmark(\S+?)(?:-(\d+))?\s+\d+\s+(.*)$`)
 
 func read(in io.Reader) ([]*result, error) {
 	var results []*result
@@ -42,11 +48,12 @@ func read(in io.Reader) ([]*result, error) {
 		if match == nil {
 			continue
 		}
-		i := slices.IndexFunc(results, func(r *result) bool { return r.name == match[1] })
+		group, name := path.Dir(match[1])+", GOMAXPROCS="+cmp.Or(match[2], "1"), path.Base(match[1])
+		i := find(results, group, name)
 		if i < 0 {
-			i, results = len(results), append(results, &result{name: match[1], samples: map[string][]float64{}})
+			i, results = len(results), append(results, &result{group: group, name: name, samples: map[string][]float64{}})
 		}
-		for pair := range slices.Chunk(strings.Fields(match[2]), 2) {
+		for pair := range slices.Chunk(strings.Fields(match[3]), 2) {
 			value, err := strconv.ParseFloat(pair[0], 64)
 			if err != nil || len(pair) < 2 {
 				return nil, fmt.Errorf("cannot read the figures of %q", lines.Text())
@@ -63,18 +70,23 @@ func read(in io.Reader) ([]*result, error) {
 
 func write(out io.Writer, results []*result) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	order := map[string]int{}
+	for i, r := range slices.Backward(results) {
+		order[r.group] = i
+	}
+	slices.SortStableFunc(results, func(a, b *result) int { return order[a.group] - order[b.group] })
 	group := ""
 	for _, r := range results {
-		if dir := path.Dir(r.name); dir != group {
-			group = dir
+		if r.group != group {
+			group = r.group
 			fmt.Fprintf(w, "\n%s\n", group)
 		}
 		ratio := ""
-		i := slices.IndexFunc(results, func(w *result) bool { return w.name == group+"/weir" })
+		i := find(results, group, "weir")
 		if i >= 0 && r.samples["ns/op"] != nil && results[i].samples["ns/op"] != nil {
 			ratio = fmt.Sprintf("%.2fx", r.median("ns/op")/results[i].median("ns/op"))
 		}
-		fmt.Fprintf(w, "  %s\t%s", path.Base(r.name), ratio)
+		fmt.Fprintf(w, "  %s\t%s", r.name, ratio)
 		for _, unit := range r.units {
 			fmt.Fprintf(w, "\t%s %s", strconv.FormatFloat(r.median(unit), 'g', 7, 64), unit)
 		}
