@@ -179,7 +179,7 @@ func (t *trial) request() error {
 func (t *trial) reload() {
 	p := t.model.policy
 	if p.Limits = slices.Clone(p.Limits); !t.ample {
-		p.Keys = t.script.keys(4)
+		p.Keys = t.keys(4)
 		t.ceiling = max(t.ceiling, p.Keys.Max) // nobody is evicted
 	} else if l := &p.Limits[t.pick(len(p.Limits))]; l.Burst > 0 && l.Plans == nil {
 		l.Burst = 2 + t.pick(8)
@@ -197,8 +197,8 @@ func (t *trial) serially() error {
 			t.pause()
 		case op < 16 && len(t.open) > 0:
 			i, failed := t.pick(len(t.open)), t.pick(2) == 0
-			t.open[i].pass.settle(failed)
-			t.model.settle(t.open[i].held, failed, t.clock.Elapsed())
+			t.open[i].settle(failed)
+			t.settle(t.open[i].held, failed, t.clock.Elapsed())
 			t.open = slices.Delete(t.open, i, i+1)
 		default:
 			if err := t.request(); err != nil {
@@ -250,9 +250,9 @@ func (t *trial) concurrently() error {
 		if err := cmp.Or(err, replay(round, true, func(a *attempt) bool { return a.identified }), t.bounded()); err != nil {
 			return err
 		}
-		together(round, func(a *attempt) { a.pass.settle(a.cost == 1) })
+		together(round, func(a *attempt) { a.settle(a.cost == 1) })
 		for _, a := range round {
-			t.model.settle(a.held, a.cost == 1, t.clock.Elapsed())
+			t.settle(a.held, a.cost == 1, t.clock.Elapsed())
 		}
 		t.pause()
 	}

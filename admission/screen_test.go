@@ -212,7 +212,7 @@ func TestAMillionRefusalsMakeAFewLines(t *testing.T) {
 	for line := range strings.Lines(r.log.String()) {
 		var n int
 		if _, count, ok := strings.Cut(line, "reason=rate_limited limit=address "); ok {
-			fmt.Sscanf(count, "count=%d", &n)
+			_, _ = fmt.Sscanf(count, "count=%d", &n)
 		}
 		lines, limited = lines+1, limited+n
 	}

@@ -122,7 +122,7 @@ func (w *witness) driveHTTP(t *testing.T) {
 		r.Header = http.Header{"X-Forwarded-For": {client}, "Authorization": {markedSecret}}
 		rec := httptest.NewRecorder()
 		h.ServeHTTP(rec, r)
-		w.Write(must(httputil.DumpResponse(rec.Result(), true)))
+		_, _ = w.Write(must(httputil.DumpResponse(rec.Result(), true)))
 	}
 	for _, r := range c.Routes {
 		for _, client := range []string{"", "", "0", "1", "2"} {
@@ -188,9 +188,9 @@ func TestNoRefusalRevealsAnAddressOrACredential(t *testing.T) {
 	if err := reader.Collect(t.Context(), &scraped); err != nil {
 		t.Fatal(err)
 	}
-	w.Write(must(json.Marshal(scraped.ScopeMetrics)))
+	_, _ = w.Write(must(json.Marshal(scraped.ScopeMetrics)))
 	for _, g := range w.gates {
-		w.Write(must(json.Marshal(g.Stats())))
+		_, _ = w.Write(must(json.Marshal(g.Stats())))
 	}
 
 	w.mu.Lock()
