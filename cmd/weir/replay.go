@@ -4,9 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"fmt"
 	"io"
 	"os"
-	"slices"
 
 	"github.com/weir/weir/cmd/weir/internal/accesslog"
 	"github.com/weir/weir/cmd/weir/internal/replay"
@@ -29,8 +29,9 @@ func (c console) replay(args []string) error {
 		return usageError{errors.New("replay needs a log file, or one on standard input")}
 	case len(names) == 0:
 		names = []string{"-"}
-	case len(slices.Compact(slices.Sorted(slices.Values(names)))) < len(names):
-		return usageError{errors.New("a log is named twice, which would double its requests")}
+	}
+	if err := checkLogs(names); err != nil {
+		return err
 	}
 
 	setup, err := loadSetup(*policy, *countries)
@@ -66,6 +67,28 @@ func (c console) replay(args []string) error {
 	}
 	if report.Requests == 0 && report.Unreadable > 0 {
 		return errors.New("weir: no line could be read as a request")
+	}
+	return nil
+}
+
+// checkLogs refuses a directory, and a log that is given twice under any names.
+func checkLogs(names []string) error {
+	files := make([]os.FileInfo, len(names))
+	for i, name := range names {
+		if name != "-" {
+			var err error
+			if files[i], err = os.Stat(name); err != nil {
+				return err
+			}
+			if files[i].IsDir() {
+				return fmt.Errorf("%s: is a directory; name the logs in it", name)
+			}
+		}
+		for j := range i {
+			if name == names[j] || os.SameFile(files[i], files[j]) {
+				return usageError{fmt.Errorf("%s: this log is named twice, which would double its requests", name)}
+			}
+		}
 	}
 	return nil
 }

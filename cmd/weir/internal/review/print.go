@@ -59,11 +59,11 @@ func (s *section) print(w io.Writer) {
 			}
 			fmt.Fprintf(w, " (%s)", strings.Join(details, "; "))
 		}
-		printLimits(w, s.effective(i))
+		s.printLimits(w, s.effective(i))
 	}
 	if s.fallback != "" {
 		fmt.Fprintf(w, "\n  %s", s.fallback)
-		printLimits(w, s.guardWide())
+		s.printLimits(w, s.guardWide())
 	}
 	fmt.Fprintln(w)
 }
@@ -81,12 +81,15 @@ func spell(s policyfile.Setting) string {
 	return s.Path + ": " + text
 }
 
-func printLimits(w io.Writer, limits []placed) {
+func (s *section) printLimits(w io.Writer, limits []placed) {
 	fmt.Fprintln(w)
 	if len(limits) == 0 {
 		fmt.Fprintln(w, "    no limits")
 	}
 	for _, l := range limits {
+		if l.Mode == admission.Enforce && s.policy.Mode == admission.Enforce {
+			l.Mode = "" // in a shadowed section, each limit says whether it refuses
+		}
 		fmt.Fprintf(w, "    %s\t%s\t%s\n", l.Name, key(l.Limit), terms(l.Limit))
 		for _, name := range slices.Sorted(maps.Keys(l.Plans)) {
 			fmt.Fprintf(w, "    \t  plan %s\t%s\n", name, terms(l.Plans[name]))
@@ -109,7 +112,7 @@ func key(l admission.Limit) string {
 
 // terms spells the numbers of a limit or a plan, and what else is unusual in it.
 func terms(v any) string {
-	usual := []string{"charge: request", "for: all", "mode: enforce", "scope: local"}
+	usual := []string{"charge: request", "for: all", "scope: local"}
 	var parts []string
 	for _, s := range policyfile.Flatten(v) {
 		key, _, _ := strings.Cut(s.Path, ".")

@@ -3,6 +3,7 @@
 package review
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -37,15 +38,19 @@ type section struct {
 	settings []policyfile.Setting   // all but the limits and the routes
 	details  [][]policyfile.Setting // likewise, for each route
 	needs    []string               // what the program must supply
+	sources  map[string]source      // by the name of a resolved limit
+}
+
+// A source is where the file defines a limit. That need not be the limit's
+// place in the resolved Config, to which defaults, presets and sessions add.
+type source struct {
+	at   string // such as "http.routes[1].limits[0]"; empty if the file does not have it
+	name string
 }
 
 // File reviews the policy at path, or returns its faults.
 func File(path string, overrides config.Overrides) (*Review, error) {
-	data, err := wholefile.Read(path, policyfile.MaxMiB)
-	if err != nil {
-		return nil, err
-	}
-	f, err := overrides.Parse(path, data)
+	f, err := overrides.Load(path)
 	if err != nil {
 		return nil, err
 	}
@@ -55,9 +60,16 @@ func File(path string, overrides config.Overrides) (*Review, error) {
 	if err := errors.Join(httpErr, udpErr, tcpErr); err != nil {
 		return nil, err
 	}
-	r := &Review{path: path}
-	r.doc, _ = policyfile.Parse(path, data) // for the lines; it has parsed once already
-	r.doc.Decode(new(config.File))
+	data, err := wholefile.Read(path, policyfile.MaxMiB) // again, for the lines
+	if err != nil {
+		return nil, err
+	}
+	doc, syntax := policyfile.Parse(path, data)
+	if syntax != nil {
+		return nil, fmt.Errorf("%s: changed while being checked; try again", path)
+	}
+	doc.Decode(new(config.File))
+	r := &Review{path: path, doc: doc}
 
 	all := []*section{httpSection(web), udpSection(udp), tcpSection(tcp)}
 	onlyVersion := !slices.ContainsFunc(all, func(s *section) bool { return r.written(s.name) })
@@ -67,6 +79,7 @@ func File(path string, overrides config.Overrides) (*Review, error) {
 			continue
 		}
 		r.sections = append(r.sections, s)
+		s.findSources(doc)
 		s.findNeeds()
 		r.warnOfPolicy(s)
 	}
@@ -130,29 +143,52 @@ func plain(v any) []policyfile.Setting {
 	})
 }
 
-// A placed limit knows its setting, such as "http.routes[1].limits[0]".
-type placed struct {
-	admission.Limit
-	at string
+func (s *section) findSources(doc *policyfile.Document) {
+	s.sources = map[string]source{}
+	find := func(holder string) {
+		for i := 0; ; i++ {
+			at := fmt.Sprintf("%s.limits[%d]", holder, i)
+			name, ok := doc.Written(at + ".name")
+			if !ok {
+				return
+			}
+			s.sources[name] = source{at, name}
+		}
+	}
+	find(s.name)
+	for i := range s.policy.Routes {
+		find(s.routeAt(i))
+	}
 }
 
-func place(at string, limits []admission.Limit) []placed {
+// A placed limit knows its source, and the mode that it runs in.
+type placed struct {
+	admission.Limit
+	source
+}
+
+func (s *section) place(limits []admission.Limit) []placed {
 	all := make([]placed, len(limits))
 	for i, l := range limits {
-		all[i] = placed{l, fmt.Sprintf("%s.limits[%d]", at, i)}
+		l.Mode = cmp.Or(l.Mode, s.policy.Mode)
+		from := s.sources[l.Name]
+		if l.For == admission.VerifiedPeers {
+			from = cmp.Or(from, s.sources[strings.TrimSuffix(l.Name, ".verified")])
+		}
+		all[i] = placed{l, cmp.Or(from, source{name: l.Name})}
 	}
 	return all
 }
 
 func (s *section) routeAt(i int) string { return fmt.Sprintf("%s.%ss[%d]", s.name, s.routeWord, i) }
 
-func (s *section) guardWide() []placed { return place(s.name, s.policy.Limits) }
+func (s *section) guardWide() []placed { return s.place(s.policy.Limits) }
 
 // limits returns every limit that the section defines.
 func (s *section) limits() []placed {
 	all := s.guardWide()
-	for i, rt := range s.policy.Routes {
-		all = append(all, place(s.routeAt(i), rt.Limits)...)
+	for _, rt := range s.policy.Routes {
+		all = append(all, s.place(rt.Limits)...)
 	}
 	return all
 }
@@ -163,7 +199,7 @@ func (s *section) effective(route int) (limits []placed) {
 	if rt.Class != admission.Isolated {
 		limits = s.guardWide()
 	}
-	limits = append(limits, place(s.routeAt(route), rt.Limits)...)
+	limits = append(limits, s.place(rt.Limits)...)
 	if len(rt.Use) == 0 {
 		return limits
 	}

@@ -45,6 +45,10 @@ func TestEachLikelyMistakeDrawsOneWarning(t *testing.T) {
 	route := func(settings string) string { return "http: {routes: [{name: r, match: [/r], " + settings + "}]}" }
 	for _, c := range [][2]string{
 		{"tcp: {mode: shadow}", "tcp.mode: shadow"},
+		{"http: {mode: shadow, limits: [{name: n, by: network, rate: 9/s, mode: enforce}]}", "nor do the limits without mode: enforce"},
+		{"http: {limits: [" + net + ", {name: a, by: address, rate: 200/s, mode: enforce}]}", `"a" can never be the one`},
+		{"udp: {sessions: {}, limits: [{name: n, by: network, rate: 9/s, ban: 1m}]}", "udp.limits[0].ban"},
+		{"udp: {sessions: {}, limits: [" + net + ", {name: a, by: address, rate: 200/s}]}", `udp.limits[1]: "a" can never`},
 		{"http: {allow: []}", "http.allow: an empty allow list"},
 		{"http: {no_defaults: true}", "nothing limits all requests"},
 		{"udp: {limits: [{name: g, by: global, rate: 9/s}]}", "none is by address or network"},
@@ -83,20 +87,32 @@ func TestEachRouteShowsTheLimitsThatItMeets(t *testing.T) {
   routes:
     - {name: api, match: [/api/], limits: [{name: key, by: identity.key, window: 1/m, plans: {pro: {window: 2/m}}}]}
     - {name: hook, match: [/hook], class: isolated, max_body: 2KiB, use: [key]}`)
-	const shared, key = " all network none /56 rate: 9/s, burst: 9, scope: shared, outage: local\n", " key identity.key window: 1/m\n plan pro window: 2/m\n"
+	const wide, key = " all network none /56 rate: 9/s, burst: 9, scope: shared, outage: local\n", " key identity.key window: 1/m\n plan pro window: 2/m\n"
 	most := r.sections[0].policy.MaxBytes()
 	if most < 16_000_000 || most > 50_000_000 {
 		t.Errorf("a million keys take %d bytes", most)
 	}
 	for _, want := range []string{
-		"route api (match: /api/)\n" + shared + key + "\n",
+		"route api (match: /api/)\n" + wide + key + "\n",
 		"route hook (match: /hook; class: isolated; max_body: 2KiB)\n" + key + "\n",
-		"any other request\n" + shared + "\n",
+		"any other request\n" + wide + "\n",
 		"admission.WithGeo", "admission.WithStore", `an identity named "key"`, "left to the defaults: udp, tcp",
 		fmt.Sprintf("Worst-case memory of the key tables: %.1f MiB", float64(most)/(1<<20)),
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("%q is not in:\n%s", want, got)
 		}
+	}
+}
+
+func TestInAShadowedSectionEachLimitSaysWhetherItRefuses(t *testing.T) {
+	_, got := review(t, `tcp:
+  mode: shadow
+  limits: [{name: a, by: address, window: 1/m, mode: enforce}, {name: g, by: global, window: 9/m}]`)
+	if want := " a address /32 /64 window: 1/m, mode: enforce\n g global window: 9/m, mode: shadow\n"; !strings.Contains(got, want) {
+		t.Errorf("%q is not in:\n%s", want, got)
+	}
+	if strings.Contains(got, "peek_timeout") {
+		t.Errorf("a timeout that is not set is shown:\n%s", got)
 	}
 }

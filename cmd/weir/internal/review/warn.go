@@ -25,7 +25,11 @@ func bySource(l placed) bool { return l.By == admission.ByAddress || l.By == adm
 func (r *Review) warnOfPolicy(s *section) {
 	p, guardWide := s.policy, s.guardWide()
 	if p.Mode == admission.Shadow {
-		r.warnf(s.name+".mode", "shadow: its limits and deny rules refuse nobody; set enforce when the counts look right")
+		idle := "its limits and deny rules refuse nobody"
+		if slices.ContainsFunc(s.limits(), func(l placed) bool { return l.Mode == admission.Enforce }) {
+			idle = "its deny rules refuse nobody, nor do the limits without mode: enforce"
+		}
+		r.warnf(s.name+".mode", "shadow: %s; set enforce when the counts look right", idle)
 	}
 	r.warnOfEmptyAllow(s.name, p.Allow, len(p.AllowFiles) == 0)
 	switch {
@@ -43,7 +47,9 @@ func (r *Review) warnOfPolicy(s *section) {
 		if l.By != admission.ByGlobal {
 			keyed++
 		}
-		r.warnOfLimit(s, l)
+		if l.at != "" {
+			r.warnOfLimit(s, l)
+		}
 	}
 	if keyed > 0 && p.Keys.Max/keyed < 1024 {
 		r.warnf(s.name+".keys.max", "%d leaves each keyed limit only %d keys, after which newcomers find no room; raise it", p.Keys.Max, p.Keys.Max/keyed)
@@ -70,8 +76,8 @@ func (r *Review) warnOfZero(setting, meaning string) {
 }
 
 func (r *Review) warnOfLimit(s *section, l placed) {
-	if l.Mode == admission.Shadow && s.policy.Mode != admission.Shadow && r.written(l.at) {
-		r.warnf(l.at+".mode", "shadow: %q refuses nobody; remove the mode when its counts look right", l.Name)
+	if l.Mode == admission.Shadow && s.policy.Mode != admission.Shadow {
+		r.warnf(l.at+".mode", "shadow: %q refuses nobody; remove the mode when its counts look right", l.name)
 	}
 	if l.Ban > 0 && l.By == admission.ByNetwork {
 		r.warnf(l.at+".ban", "one client can get its whole network banned; ban by address instead")
@@ -92,7 +98,7 @@ func (r *Review) warnOfRoute(s *section, i int) {
 	case rt.Class == admission.Critical && !slices.ContainsFunc(limits, func(l placed) bool { return l.Reserve != budget.Reserve{} }):
 		r.warnf(at+".class", "critical, but none of the route's limits has a reserve; add one, such as reserve: 10%%")
 	}
-	r.warnOfPairs(place(at, rt.Limits), limits)
+	r.warnOfPairs(s.place(rt.Limits), limits)
 }
 
 // warnOfPairs warns of each of own that the others, which all of its requests
@@ -100,8 +106,8 @@ func (r *Review) warnOfRoute(s *section, i int) {
 func (r *Review) warnOfPairs(own, others []placed) {
 	for _, l := range own {
 		for _, m := range others {
-			if l.Name != m.Name && r.written(l.at) && hides(m.Limit, l.Limit) {
-				r.warnf(l.at, "%q can never be the one to refuse, since %q counts the same requests and allows fewer; swap their numbers, or remove it", l.Name, m.Name)
+			if l.Name != m.Name && l.at != "" && hides(m.Limit, l.Limit) {
+				r.warnf(l.at, "%q can never be the one to refuse, since %q counts the same requests and allows fewer; swap their numbers, or remove it", l.name, m.name)
 				break
 			}
 		}
