@@ -58,7 +58,7 @@ func Load(path string) (File, error) { return Overrides{}.Load(path) }
 
 // Parse is [Load] for a file that has been read already, as by go:embed. name
 // appears in errors, and list files are relative to its directory.
-func Parse(name string, data []byte) (File, error) { return Overrides{}.Parse(name, data) }
+func Parse(name string, data []byte) (File, error) { return Overrides{}.parse(name, data) }
 
 // Load is [Load], with the overrides applied before the file is checked.
 func (o Overrides) Load(path string) (File, error) {
@@ -66,11 +66,10 @@ func (o Overrides) Load(path string) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	return o.Parse(path, data)
+	return o.parse(path, data)
 }
 
-// Parse is [Parse], with the overrides applied before the file is checked.
-func (o Overrides) Parse(name string, data []byte) (File, error) {
+func (o Overrides) parse(name string, data []byte) (File, error) {
 	d, err := decode(name, data)
 	if err != nil {
 		return File{}, err

@@ -216,6 +216,7 @@ func TestEachMistakeGetsOneFaultWithItsLineAndRemedy(t *testing.T) {
 		{http + "max_body: -1", `:3: http.max_body: "-1": is negative; want a number of bytes, such as 1400, 64KiB or 1MiB, or none`},
 		{http + "max_body: 0", `:3: http.max_body: "0": could mean the default or none`},
 		{http + "max_body: 10MB", "could count in 1000s or in 1024s; write 10MiB"},
+		{http + "max_body: 1.1GiB", "write it in a smaller unit"},
 		{http + "max_body: 9999999TiB", "is too large"},
 		{http + "body_timeout: 30", `"30": want a duration with its unit`},
 		{http + "body_timeout: 1 000s", `want a duration with its unit`},

@@ -30,7 +30,8 @@ type Overrides struct {
 	// Overrides to [Watch].
 	TrustedProxies []string
 
-	// Shadow is the kill switch. It takes effect through [Overrides.Option].
+	// Shadow is the kill switch. It takes effect through [Overrides.Option],
+	// and [Watch] turns it on in the guards that it is given.
 	Shadow bool
 }
 
@@ -74,7 +75,7 @@ func (o *Overrides) AddFlags(fs *flag.FlagSet) {
 func (o Overrides) Option() admission.Option { return admission.WithShadow(o.Shadow) }
 
 // Apply returns f with its trusted proxies overridden, for a policy that is a
-// Go literal. [Overrides.Load] does this for a file.
+// Go literal or comes from [Parse]. [Overrides.Load] does this for a file.
 func (o Overrides) Apply(f File) File {
 	if o.TrustedProxies != nil {
 		f.HTTP.TrustedProxies = slices.Clone(o.TrustedProxies)

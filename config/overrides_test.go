@@ -3,6 +3,7 @@ package config_test
 import (
 	"flag"
 	"io"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -59,15 +60,17 @@ func TestABadOverrideFailsStartup(t *testing.T) {
 }
 
 func TestOverridesApplyBeforeTheFileIsChecked(t *testing.T) {
-	hops := []byte("version: 1\nhttp: {proxy_hops: 2}")
-	if _, err := config.Parse("p.yaml", hops); err == nil {
+	path := filepath.Join(t.TempDir(), "p.yaml")
+	write(t, path, "version: 1\nhttp: {proxy_hops: 2}")
+	if _, err := config.Load(path); err == nil {
 		t.Error("hops with no proxy were accepted")
 	}
-	f, err := config.Overrides{TrustedProxies: []string{"10.0.0.1"}}.Parse("p.yaml", hops)
+	f, err := config.Overrides{TrustedProxies: []string{"10.0.0.1"}}.Load(path)
 	if err != nil || f.HTTP.TrustedProxies[0] != "10.0.0.1" || f.HTTP.ProxyHops != 2 || f.TCP.TrustedProxies != nil {
 		t.Errorf("got %+v, %v", f, err)
 	}
-	f, err = config.Overrides{TrustedProxies: []string{}}.Parse("p.yaml", []byte("version: 1\nhttp: {trusted_proxies: [10.0.0.1], proxy_hops: 2}"))
+	write(t, path, "version: 1\nhttp: {trusted_proxies: [10.0.0.1], proxy_hops: 2}")
+	f, err = config.Overrides{TrustedProxies: []string{}}.Load(path)
 	if err != nil || len(f.HTTP.TrustedProxies) != 0 {
 		t.Errorf("none: got %+v, %v", f, err)
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/config/internal/filewatch"
@@ -33,7 +34,8 @@ type Watched struct {
 	Path    string
 	Literal *File
 
-	// Overrides are applied to the policy at each reload.
+	// Overrides are applied to the policy at each reload. Their kill switch is
+	// turned on once, so that an operator can turn it off again.
 	Overrides Overrides
 
 	// Each guard that is not nil gets its section of the policy. A reload
@@ -64,6 +66,7 @@ type Watched struct {
 type Watcher struct {
 	logger *slog.Logger
 	stop   func()
+	failed atomic.Pointer[error] // the jobs' errors, apart from mu, which a reload holds
 
 	mu     sync.Mutex
 	jobs   []*job
@@ -81,6 +84,7 @@ type job struct {
 
 	tried, inForce states    // the files at the last attempt, and at the last success
 	err            error     // of the last attempt
+	changed        bool      // the files differ from tried
 	waiting        time.Time // since when a change or a failure has been waiting
 }
 
@@ -99,6 +103,9 @@ func Watch(c Watched) (*Watcher, error) {
 		w.eye.Close()
 		return nil, err
 	}
+	if c.Overrides.Shadow {
+		c.shadow()
+	}
 	quit := make(chan struct{})
 	var running sync.WaitGroup
 	running.Go(func() { w.run(quit) })
@@ -107,6 +114,19 @@ func Watch(c Watched) (*Watcher, error) {
 		running.Wait()
 	})
 	return w, nil
+}
+
+// shadow turns on each guard's kill switch, which cannot fail.
+func (c Watched) shadow() {
+	if c.HTTP != nil {
+		_ = c.HTTP.Gate().SetShadow("", true)
+	}
+	if c.UDP != nil {
+		_ = c.UDP.Gate().SetShadow("", true)
+	}
+	if c.TCP != nil {
+		_ = c.TCP.Gate().SetShadow("", true)
+	}
 }
 
 func (w *Watcher) addJobs(c Watched) error {
@@ -148,23 +168,16 @@ func (w *Watcher) Reload(actor string) error {
 		what, err := w.insist(j)
 		w.record(j, cmp.Or(actor, "unknown"), what, err)
 	}
-	return w.err()
+	return w.Err()
 }
 
 // Err returns why the files as they stand are not in force, or nil if the last
-// reload of each succeeded. It waits for a reload that is under way.
+// reload of each succeeded. It does not wait for a reload that is under way.
 func (w *Watcher) Err() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.err()
-}
-
-func (w *Watcher) err() error {
-	var errs []error
-	for _, j := range w.jobs {
-		errs = append(errs, j.err)
+	if err := w.failed.Load(); err != nil {
+		return *err
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
 // Close stops watching, and leaves the guards as they are.
@@ -211,9 +224,11 @@ func (w *Watcher) poll(j *job, last, now states) {
 		j.waiting = time.Time{}
 		return
 	}
-	if j.waiting.IsZero() {
+	// A change gets its own time to settle, however long a failure has waited.
+	if j.waiting.IsZero() || changed && !j.changed {
 		j.waiting = time.Now()
 	}
+	j.changed = changed
 	paths := j.paths()
 	open := slices.IndexFunc(paths, func(path string) bool { return now[path].Open && !now[path].Same(j.inForce[path]) })
 	settled := open < 0 && len(j.differing(last, now)) == 0
@@ -272,8 +287,15 @@ func (j *job) differing(before, after states) []string {
 }
 
 func (w *Watcher) record(j *job, actor string, what []any, err error) {
+	j.err = err
+	var errs []error
+	for _, j := range w.jobs {
+		errs = append(errs, j.err)
+	}
+	w.failed.Store(new(errors.Join(errs...)))
+
 	logger := cmp.Or(w.logger, slog.Default()).With("actor", actor, "source", j.name).With(what...)
-	if j.err = err; err != nil {
+	if err != nil {
 		logger.Error("weir: reload failed, and nothing was changed", "error", err.Error())
 	} else {
 		logger.Info("weir: reloaded")

@@ -413,3 +413,60 @@ func TestWatchRefusesWhatItCannotKeep(t *testing.T) {
 		}
 	}
 }
+
+func TestAChangeJustBeforeARetryIsLeftToSettle(t *testing.T) {
+	for pause := 28 * time.Second; pause < 31*time.Second; pause += 500 * time.Millisecond {
+		inRig(t, func(r *rig) {
+			r.write("weir.yaml", hourly(1))
+			r.start()
+			r.write("weir.yaml", "bad")
+			r.wantIn(r.wait(1250*time.Millisecond), "reload failed")
+			r.wait(pause)
+			for n := 2; n < 6; n++ {
+				r.write("weir.yaml", hourly(n)+strings.Repeat("\n", n))
+				r.wait(500 * time.Millisecond)
+				r.wantCount(1)
+			}
+			r.settle()
+			r.wantCount(5)
+		})
+	}
+}
+
+func TestWatchTurnsOnTheKillSwitchOfGuardsMadeWithoutIt(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.write("weir.yaml", hourly(1))
+		r.start()
+		r.Overrides.Shadow = true
+		watcher, err := config.Watch(r.Watched)
+		r.must(err)
+		defer watcher.Close()
+		for _, gate := range []*admission.Gate{r.HTTP.Gate(), r.UDP.Gate(), r.TCP.Gate()} {
+			if !gate.Shadowed("") {
+				r.Errorf("%s is not shadowed", gate.Name())
+			}
+		}
+	})
+}
+
+func TestErrDoesNotWaitForAReload(t *testing.T) {
+	inRig(t, func(r *rig) {
+		release := make(chan struct{})
+		r.Files = map[string]func() error{r.at("geo.mmdb"): func() error { <-release; return nil }}
+		r.write("weir.yaml", hourly(1))
+		r.start()
+		r.write("geo.mmdb", "data")
+		r.settle()
+		r.must(r.watcher.Err())
+		close(release)
+	})
+}
+
+func TestTurningSessionsOnIsLogged(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.write("weir.yaml", "version: 1")
+		r.start()
+		r.write("weir.yaml", "version: 1\nudp: {sessions: {}}")
+		r.wantIn(r.settle(), "udp.sessions: unset -> {}")
+	})
+}

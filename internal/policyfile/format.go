@@ -32,6 +32,9 @@ func flatten(all []Setting, at string, v reflect.Value, f form) []Setting {
 	case isScalar(t):
 		all = append(all, Setting{Path: at, Text: format(v, f)})
 	case t.Kind() == reflect.Pointer:
+		if v.Elem().IsZero() { // being there is all that it says
+			return append(all, Setting{Path: at, Text: "{}"})
+		}
 		all = flatten(all, at, v.Elem(), f)
 	case t.Kind() == reflect.Struct:
 		for _, field := range Fields(t) {

@@ -129,8 +129,13 @@ func scale(number string, unit int64) (int64, error) {
 		return 0, errors.New("the point could mark thousands or a fraction; write it without one")
 	}
 	r, ok := new(big.Rat).SetString(strings.ReplaceAll(number, "_", ""))
-	if !ok || !r.Mul(r, big.NewRat(unit, 1)).IsInt() {
+	if !ok {
 		return 0, errForm
+	}
+	if whole := r.Mul(r, big.NewRat(unit, 1)).IsInt(); !whole && unit == 1 {
+		return 0, errForm
+	} else if !whole {
+		return 0, errors.New("does not come out whole; write it in a smaller unit")
 	}
 	if !r.Num().IsInt64() {
 		return 0, errRange
