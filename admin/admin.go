@@ -44,6 +44,10 @@ type Config struct {
 	// to the operator.
 	Reload func(actor string) error
 
+	// ReloadErr, if set, says why the policy as it stands is not in force, as
+	// a config.Watcher's Err does. The status and the page show it.
+	ReloadErr func() error
+
 	// Brake is by default the one that the gates share, if they have one.
 	Brake *admission.Brake
 

@@ -108,6 +108,30 @@ func decode(r *http.Request, into any) error {
 	case len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0:
 		return invalidf("the body goes on after its JSON object; send one")
 	}
+	return checkFields(body)
+}
+
+// checkFields refuses what the decoder lets by in silence: a field given twice,
+// and an empty gate, limit or tenant. Leaving those out means all of them, which
+// a script with an unset variable does not mean.
+func checkFields(body []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	_, _ = decoder.Token() // the body has been decoded, so no step can fail
+	var seen []string
+	for decoder.More() {
+		key, _ := decoder.Token()
+		var value json.RawMessage
+		_ = decoder.Decode(&value)
+		name := fmt.Sprint(key)
+		same := func(other string) bool { return strings.EqualFold(name, other) } // as the decoder matches them
+		if slices.ContainsFunc(seen, same) {
+			return invalidf("%s: is given twice; keep one", name)
+		}
+		if slices.ContainsFunc([]string{"gate", "limit", "tenant"}, same) && (string(value) == `""` || string(value) == "null") {
+			return invalidf("%s: is empty; name one, or leave the field out", name)
+		}
+		seen = append(seen, name)
+	}
 	return nil
 }
 

@@ -50,6 +50,11 @@ func TestBadRequestsAreExplained(t *testing.T) {
 		{"shadow", `{"actor":"a","on":true}{}`, 400, "goes on"},
 		{"shadow", `{"actor":"a","on":true,"gate":"tcp"}`, 404, "udp"},
 		{"shadow", `{"actor":"a","on":true,"gate":"udp","limit":"http-all"}`, 404, "http-all"},
+		{"shadow", `{"actor":"a","on":true,"limit":""}`, 400, "limit: is empty"},
+		{"shadow", `{"actor":"a","on":true,"gate":null}`, 400, "gate: is empty"},
+		{"brake", `{"actor":"a","reason":"r","mode":"drain","Tenant": "" }`, 400, "Tenant: is empty"},
+		{"lists", `{"actor":"a","list":"deny","add":["192.0.2.1"],"ADD":["192.0.2.2"]}`, 400, "ADD: is given twice"},
+		{"peek", `{"gate":"http","limit":"slots"}`, 400, "only caps concurrency"},
 		{"shadow", ``, 405, "POST"},
 		{"brake", `{"actor":"a","reason":"r"}`, 400, "mode: missing"},
 		{"brake", `{"actor":"a","reason":"r","mode":"halt"}`, 400, "stop-now"},
@@ -90,7 +95,11 @@ func TestWhatAProgramLacksIsSaid(t *testing.T) {
 func TestReloadPassesTheActorAndShowsTheError(t *testing.T) {
 	r := newRig(t)
 	r.call("reload", `{"actor":"deploy","reason":"release"}`, 200)
+	if status := r.call("status", "", 200).Body.String(); strings.Contains(status, "reload_error") {
+		t.Errorf("nothing is wrong, but: %s", status)
+	}
 	r.reloadErr = errors.New("http.deny[0]: 192.0.2.9/24 has host bits")
+	r.call("status", "", 200, `"reload_error":"http.deny[0]`)
 	r.call("reload", `{"actor":"oncall"}`, 422, "http.deny[0]")
 	if !slices.Equal(r.reloaders, []string{"deploy", "oncall"}) {
 		t.Errorf("reloaded by %q", r.reloaders)

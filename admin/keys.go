@@ -51,6 +51,8 @@ func (h *Handler) findKey(q keyQuery) (key, error) {
 	}
 	k := key{gate: gates[0], limit: gateset.Limits(gates[0])[q.Limit]}
 	switch by := k.limit.By; {
+	case k.limit.Rate.Count == 0 && k.limit.Window.Count == 0:
+		return key{}, invalidf("limit %q only caps concurrency, so there is nothing spent to see or to forgive", q.Limit)
 	case by == admission.ByGlobal:
 		if q.Address != "" || q.Identity != nil {
 			return key{}, invalidf("limit %q is global; give no address and no identity", q.Limit)

@@ -45,6 +45,7 @@ func newGate(tb testing.TB, name string, opts ...admission.Option) *admission.Ga
 	g, err := admission.New(admission.Policy{Deny: []string{"192.0.2.66"}, Limits: []admission.Limit{
 		{Name: "address", By: admission.ByAddress, Window: budget.PerHour(2)},
 		{Name: name + "-all", By: admission.ByGlobal, Window: budget.PerHour(1000)},
+		{Name: "slots", By: admission.ByGlobal, Concurrency: 1000},
 		{Name: "key", By: admission.ByIdentity("key"), Window: budget.PerHour(5), Plans: map[string]admission.Plan{"pro": {Window: budget.PerHour(50)}}},
 	}}, append(opts, admission.WithName(name), admission.WithLogger(slog.New(slog.DiscardHandler)))...)
 	if err != nil {
@@ -70,6 +71,7 @@ func newRigWith(tb testing.TB, token admin.Token) *rig {
 	r.handler, err = admin.New(admin.Config{
 		Gates: []*admission.Gate{r.web, r.udp}, Allow: []string{"127.0.0.0/24", "::1"}, Token: token,
 		Hosts: []string{"Ops.example"}, Networks: &r.networks, Logger: slog.New(slog.NewTextHandler(&r.log, nil)),
+		ReloadErr: func() error { return r.reloadErr },
 		Reload: func(actor string) error {
 			r.reloaders = append(r.reloaders, actor)
 			return r.reloadErr

@@ -14,11 +14,12 @@ import (
 const statusEntries = 20
 
 type status struct {
-	Uptime    float64         `json:"uptime_seconds"` // monotonic, for working out rates
-	CanReload bool            `json:"can_reload"`
-	Gates     []gateStatus    `json:"gates"`
-	Brake     *brakeStatus    `json:"brake,omitempty"`
-	Networks  *networksStatus `json:"networks,omitempty"`
+	Uptime      float64         `json:"uptime_seconds"` // monotonic, for working out rates
+	CanReload   bool            `json:"can_reload"`
+	ReloadError string          `json:"reload_error,omitempty"`
+	Gates       []gateStatus    `json:"gates"`
+	Brake       *brakeStatus    `json:"brake,omitempty"`
+	Networks    *networksStatus `json:"networks,omitempty"`
 }
 
 type gateStatus struct {
@@ -63,6 +64,11 @@ func (h *Handler) status() *status {
 	s := &status{Uptime: time.Since(h.started).Seconds(), CanReload: h.config.Reload != nil, Gates: []gateStatus{}}
 	for _, g := range h.config.Gates {
 		s.Gates = append(s.Gates, describeGate(g))
+	}
+	if h.config.ReloadErr != nil {
+		if err := h.config.ReloadErr(); err != nil {
+			s.ReloadError = err.Error()
+		}
 	}
 	if b := h.config.Brake; b != nil {
 		engaged := orEmpty(b.Status())

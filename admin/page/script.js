@@ -243,6 +243,8 @@ function drawKeyForm() {
 function draw() {
   const { status, lists } = session, limits = limitsOf(status);
   $("reload").hidden = !status.can_reload;
+  $("reload-error").hidden = !status.reload_error;
+  setText($("reload-error"), status.reload_error ? `The last reload failed, and changed nothing.\n${status.reload_error}` : "");
   reconcile($("gates"), "gate", status.gates, (gate) => gate.name, drawGate);
   reconcile($("limits"), "limit", limits, ({ id }) => id, drawLimit);
   drawBrake(status.brake);
@@ -331,12 +333,12 @@ onSubmit("sign-in", async ({ actor, token }) => {
 });
 
 onSubmit("brake", async ({ mode, tenant, reason }) => {
-  const body = { mode: mode.value, tenant: tenant.value.trim(), reason: reason.value };
+  const body = { mode: mode.value, tenant: tenant.value.trim() || undefined, reason: reason.value };
   if (await change("brake", body, `The brake for ${body.tenant || "everybody"} is set to ${body.mode}.`)) $("brake").reset();
 });
 
 onSubmit("deny", async ({ entry, gate }) => {
-  if (await change("lists", { gate: gate.value, list: "deny", add: [entry.value] }, `${entry.value} is denied.`)) entry.value = "";
+  if (await change("lists", { gate: gate.value || undefined, list: "deny", add: [entry.value] }, `${entry.value} is denied.`)) entry.value = "";
 });
 
 onSubmit("key", async ({ key }, action) => {

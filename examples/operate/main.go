@@ -112,7 +112,8 @@ func newService(path string, overrides config.Overrides, log *slog.Logger) (*ser
 
 	gates := []*admission.Gate{s.web.Gate(), s.udp.Gate(), s.tcp.Gate()}
 	operator, err := admin.New(admin.Config{
-		Gates: gates, Allow: []string{"127.0.0.1"}, Token: token, Reload: s.watcher.Reload, Networks: networks, Logger: log,
+		Gates: gates, Allow: []string{"127.0.0.1"}, Token: token, Networks: networks, Logger: log,
+		Reload: s.watcher.Reload, ReloadErr: s.watcher.Err,
 	})
 	if err != nil {
 		return nil, err

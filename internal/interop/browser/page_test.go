@@ -32,7 +32,7 @@ type site struct {
 	public, internal *httptest.Server
 	gate, adminGate  *admission.Gate
 	brake            *admission.Brake
-	down             atomic.Bool
+	down, misedited  atomic.Bool
 }
 
 func newSite(t *testing.T) *site {
@@ -54,13 +54,20 @@ func newSite(t *testing.T) *site {
 	t.Setenv("WEIR_TEST_TOKEN", secret)
 	token, err := admin.TokenFromEnv("WEIR_TEST_TOKEN")
 	must(err)
+	s := &site{gate: guard.Gate(), brake: brake}
 	handler, err := admin.New(admin.Config{
 		Gates: []*admission.Gate{guard.Gate()}, Allow: []string{"127.0.0.1"}, Token: token, Networks: networks, Logger: log,
 		Reload: func(actor string) error { return errors.New(actor + " broke " + markup) },
+		ReloadErr: func() error {
+			if s.misedited.Load() {
+				return errors.New("weir.yaml:3: " + markup)
+			}
+			return nil
+		},
 	})
 	must(err)
 
-	s := &site{gate: guard.Gate(), adminGate: handler.Gate(), brake: brake}
+	s.adminGate = handler.Gate()
 	s.public = httptest.NewServer(guard.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 	mux := http.NewServeMux()
 	mux.HandleFunc("/ops/", func(w http.ResponseWriter, r *http.Request) {
@@ -148,6 +155,8 @@ func TestAnOperatorWithOnlyAKeyboard(t *testing.T) {
 	b.tabTo("#reload")
 	b.press("\r")
 	b.sees("#notice", "oncall broke "+markup)
+	s.misedited.Store(true)
+	b.sees("#reload-error", "weir.yaml:3: "+markup)
 	if images := b.eval("document.images.length"); images != "0" {
 		t.Errorf("text became %s images", images)
 	}
