@@ -2,9 +2,11 @@ package metrics_test
 
 import (
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,12 +19,15 @@ import (
 
 // A workload makes a guard with the default policy, and returns its gate and a
 // function that offers it n datagrams or requests.
-type workload func(testing.TB) (*admission.Gate, func(n int))
-
-var workloads = []struct {
+type workload struct {
 	name string
-	make workload
-}{
+	make func(testing.TB) (*admission.Gate, func(n int))
+}
+
+// stopped keeps anything from being admitted after the burst.
+var stopped = admission.WithClock(func() time.Time { return time.Unix(0, 0) })
+
+var workloads = []workload{
 	{"udp-admitted", func(tb testing.TB) (*admission.Gate, func(int)) {
 		var ticks atomic.Int64 // a clock that runs fast enough to keep everybody within budget
 		return datagrams(tb, 4096, admission.WithClock(func() time.Time { return time.Unix(0, ticks.Add(1e5)) }))
@@ -77,7 +82,6 @@ func (discard) Write(p []byte) (int, error) { return len(p), nil }
 func (discard) WriteHeader(int)             {}
 
 func refusals(tb testing.TB) (*admission.Gate, func(int)) {
-	stopped := admission.WithClock(func() time.Time { return time.Unix(0, 0) }) // so that none is admitted after the burst
 	guard, err := httpguard.New(httpguard.Config{}, quiet, stopped)
 	if err != nil {
 		tb.Fatal(err)
@@ -92,11 +96,24 @@ func refusals(tb testing.TB) (*admission.Gate, func(int)) {
 	}
 }
 
+// leastAllocs returns the fewest allocations that f made in many calls. A mean
+// would not do: the runtime counts every goroutine's, and a sync.Pool loses
+// items to a collection or to the race detector, all of which only ever adds.
+func leastAllocs(f func()) float64 {
+	least := math.Inf(1)
+	for range 200 {
+		least = min(least, testing.AllocsPerRun(1, f))
+	}
+	return least
+}
+
 func TestMetricsAddNoAllocation(t *testing.T) {
-	for _, w := range workloads {
+	// On a real clock, a flood as slow as this test's would be admitted.
+	stoppedFlood := workload{"udp-refused", func(tb testing.TB) (*admission.Gate, func(int)) { return datagrams(tb, 1, stopped) }}
+	for _, w := range append(slices.Clone(workloads), stoppedFlood) {
 		gate, offer := w.make(t)
 		offer(10000) // fills the tables and spends the bursts
-		allocs := func() float64 { return testing.AllocsPerRun(1000, func() { offer(1) }) }
+		allocs := func() float64 { return leastAllocs(func() { offer(1) }) }
 		without := allocs()
 		watch(t, gate)
 		if with := allocs(); with > without {
