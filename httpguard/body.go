@@ -123,6 +123,7 @@ type body struct {
 	deadline time.Time // or zero
 	read     int64
 	finished bool
+	draining bool  // the server may wait for the rest at any time, so the deadline stands between reads
 	err      error // why it was cut
 }
 
@@ -182,7 +183,9 @@ func (b *body) beforeRead() (room int64, err error) {
 func (b *body) afterRead(n int, err error) (over bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.disarm()
+	if ended := err != nil && !errors.Is(err, os.ErrDeadlineExceeded); ended || !b.draining {
+		b.disarm()
+	}
 	b.read += int64(n)
 	b.finished = b.finished || errors.Is(err, io.EOF)
 	return b.read > b.max
@@ -201,7 +204,11 @@ func (b *body) Close() error {
 	b.arm()
 	b.mu.Unlock()
 	err := b.source.Close()
-	b.afterRead(0, nil)
+	var end error
+	if b.direct {
+		end = io.EOF // the server reads no more of it, and may be watching the socket
+	}
+	b.afterRead(0, end)
 	return err
 }
 
@@ -230,6 +237,7 @@ func (b *body) boundDrain(h http.Header) {
 	switch {
 	case !b.http1 || b.conn == nil || b.complete() || b.err == nil && b.deadline.IsZero():
 	case b.direct && b.err == nil:
+		b.draining = true
 		b.arm()
 	default:
 		h.Set("Connection", "close")

@@ -204,3 +204,31 @@ func TestADeclaredBodyIsBoundedWithoutWrapping(t *testing.T) {
 		}), version).want(200, "POST /", sized(10))
 	})
 }
+
+func TestNoDeadlineCancelsAStreamWhoseBodyHasBeenClosed(t *testing.T) {
+	const timeout = 100 * time.Millisecond
+	g := newRig(t, routes(httpguard.Route{Name: "bound", BodyTimeout: timeout}))
+	s := onSocket(t, g.Route("bound")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Body.Close()
+		w.(http.Flusher).Flush()
+		select {
+		case <-r.Context().Done():
+		case <-time.After(3 * timeout):
+			_, _ = io.WriteString(w, "finished")
+		}
+	})))
+	equal(t, "body", s.dial("POST / HTTP/1.1\nHost: x\nContent-Length: 2\n\nxx").answer().body, "finished")
+}
+
+func TestAReadAfterTheHeaderLeavesAStalledBodyBounded(t *testing.T) {
+	for _, n := range []int64{1, 100} { // 100 is more than was sent, so that read times out
+		g := newRig(t, routes(httpguard.Route{Name: "bound", BodyTimeout: 50 * time.Millisecond}))
+		conn := onSocket(t, g.Route("bound")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.WriteHeader(http.StatusAccepted)
+			_, _ = io.CopyN(io.Discard, r.Body, n)
+			w.(http.Flusher).Flush() // the server now waits for the rest
+		}))).dial(stalled["small"])
+		equal(t, "status", conn.answer().status, 202)
+		conn.wantClosed()
+	}
+}
