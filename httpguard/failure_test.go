@@ -3,11 +3,13 @@ package httpguard_test
 import (
 	"io"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/weir/weir/admission"
@@ -170,4 +172,28 @@ func TestABanOutlastsTheWindowUntilItIsReset(t *testing.T) {
 	equal(t, "code", s.want(429, "GET /").problem(t).Code, "banned")
 	equal(t, "resetting", g.Gate().Reset("guesses", g.Client(request("GET /"))), nil)
 	s.want(200, "GET /")
+}
+
+func TestACopyOfNothingIsNoVerdict(t *testing.T) {
+	g := newRig(t, guesses(1))
+	s := onSocket(t, g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if _, err := io.Copy(w, iotest.ErrReader(os.ErrPermission)); err != nil {
+			w.WriteHeader(http.StatusForbidden)
+		}
+	})))
+	s.want(403, "GET /")
+	s.want(429, "GET /")
+}
+
+func TestABoundRouteKeepsTheFailureStatusesOfTheMatchedOne(t *testing.T) {
+	g := newRig(t, routes(
+		httpguard.Route{Preset: httpguard.Webhook, Match: []string{"/hooks/"}},
+		httpguard.Route{Name: "bound", FailureStatuses: []httpguard.Status{500}, Limits: limits(failures("own", admission.ByAddress, 9))},
+	))
+	s := inMemory(t, g.Wrap(g.Route("bound")(echoStatus)))
+	s.want(401, "POST /?status=401")
+	equal(t, "left where nothing matched", g.left("own", client), 9)
+	s.want(400, "POST /hooks/a?status=400")
+	s.want(500, "POST /hooks/a?status=500")
+	equal(t, "left", g.left("webhook.failures", client), 498)
 }

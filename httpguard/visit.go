@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/keying"
@@ -127,6 +128,11 @@ func (v *visit) enter(w http.ResponseWriter, r *http.Request, next http.Handler,
 	s.describe(w, v.quota, 0)
 	if v.body != nil {
 		v.body.bound(rt)
+	}
+	if v.route != s.fallback && !slices.Equal(v.route.failures, rt.failures) {
+		both := *rt // one verdict settles the budgets of both routes
+		both.failures = slices.Concat(v.route.failures, rt.failures)
+		rt = &both
 	}
 	inner := &visit{rules: s, route: rt, ticket: ticket, quota: v.quota, lease: v.lease, body: v.body}
 	inner.serve(w, r, next, v.body == nil && r.ContentLength != 0 && needsWatching(w, r, rt, true))

@@ -86,12 +86,21 @@ func (w *writer) WriteString(s string) (int, error) {
 }
 
 // ReadFrom keeps the way to sendfile open.
-func (w *writer) ReadFrom(src io.Reader) (int64, error) {
-	w.commit(http.StatusOK)
-	if direct, ok := w.ResponseWriter.(io.ReaderFrom); ok {
-		return direct.ReadFrom(src)
+func (w *writer) ReadFrom(src io.Reader) (n int64, err error) {
+	// If src yields nothing, no header is sent and the status is still open.
+	if w.status == 0 {
+		const first = 512
+		if n, err = io.Copy(struct{ io.Writer }{w}, io.LimitReader(src, first)); err != nil || n < first {
+			return n, err
+		}
 	}
-	return io.Copy(w.ResponseWriter, src)
+	var rest int64
+	if direct, ok := w.ResponseWriter.(io.ReaderFrom); ok {
+		rest, err = direct.ReadFrom(src)
+	} else {
+		rest, err = io.Copy(w.ResponseWriter, src)
+	}
+	return n + rest, err
 }
 
 func (w flushWriter) FlushError() error {

@@ -127,3 +127,16 @@ func TestAFileStillReachesSendfile(t *testing.T) {
 		t.Errorf("%d of %d bytes could use sendfile", sent.Load(), size)
 	}
 }
+
+func TestReadFromSendsAndCountsEveryByte(t *testing.T) {
+	overBoth(t, func(t *testing.T, version func(*httptest.Server)) {
+		for _, size := range []int{0, 511, 512, 513, 5000} {
+			text := strings.Repeat("abcdefg", size)[:size]
+			s := onSocket(t, newRig(t, guesses(5)).Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				n, err := w.(io.ReaderFrom).ReadFrom(strings.NewReader(text))
+				equal(t, "count and error", [2]any{n, err}, [2]any{int64(size), nil})
+			})), version)
+			equal(t, "body", s.want(200, "GET /").body, text)
+		}
+	})
+}
