@@ -3,6 +3,7 @@ package httpguard
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -29,7 +30,8 @@ type Config struct {
 
 	// BodyTimeout is the time from admission in which the body must be read;
 	// by default 30 seconds. It never cancels a handler that has read its
-	// body, nor extends the server's ReadTimeout. It may be [budget.None].
+	// body. A shorter ReadTimeout of the server's takes its place. It may be
+	// [budget.None].
 	BodyTimeout time.Duration `yaml:"body_timeout" weir:"none"`
 
 	// FailureStatuses are the responses that spend failure budgets, unless the
@@ -79,6 +81,10 @@ type Route struct {
 	// CacheStatus makes this a health route: a GET or HEAD over its budget is
 	// not refused, but gets the status that the handler gave within the last
 	// second. Each pattern has its own cache, and must name one path.
+	//
+	// An isolated route named "health", with patterns that each name one path,
+	// has it by default. To refuse its probes instead, give it another name.
+	// [WithOverflow] replaces the cache of any route.
 	CacheStatus bool `yaml:"cache_status"`
 
 	// Preflight, in place of Match, gives the route every CORS preflight but
@@ -98,7 +104,7 @@ var protocol = admission.Protocol{Name: "http", Outcomes: true}
 // setting.
 func (c Config) Resolve() (Config, error) {
 	var faults fault.List
-	c, _ = c.compile(&faults)
+	c, _ = c.compile(nil, &faults)
 	policy, err := protocol.Resolve(c.policy())
 	if faults.Add("", err); len(faults) > 0 {
 		return Config{}, faults.Err()
@@ -126,7 +132,7 @@ func (c Config) policy() admission.Policy {
 
 // compile checks the settings that are the guard's and not the gate's. It
 // returns c with their defaults spelled out, and rules that lack a snapshot.
-func (c Config) compile(faults *fault.List) (Config, *rules) {
+func (c Config) compile(overflow map[string]http.Handler, faults *fault.List) (Config, *rules) {
 	if len(c.Policy.Routes) > 0 {
 		faults.Addf("routes", "Policy.Routes is set; put HTTP routes in Config.Routes")
 	}
@@ -151,6 +157,7 @@ func (c Config) compile(faults *fault.List) (Config, *rules) {
 		at, r := fmt.Sprintf("routes[%d].", i), &c.Routes[i]
 		r.applyPreset(at, faults)
 		r.inherit(at, base, faults)
+		r.CacheStatus = (r.CacheStatus || r.isHealthCheck()) && overflow[r.Name] == nil
 		s.add(at, *r, faults)
 	}
 	return c, s

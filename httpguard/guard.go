@@ -85,7 +85,7 @@ func (g *Guard) Prepare(c Config) (commit func(), err error) {
 // faults, the error holds the gate's too.
 func (g *Guard) compile(c Config) (admission.Policy, *rules, error) {
 	var faults fault.List
-	c, compiled := c.compile(&faults)
+	c, compiled := c.compile(g.overflow, &faults)
 	g.mu.Lock()
 	needed := slices.AppendSeq(slices.Collect(maps.Keys(g.bound)), maps.Keys(g.overflow))
 	g.mu.Unlock()
@@ -145,9 +145,9 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 // inside any router. It panics if there is no such route, so call it at startup.
 //
 // Under [Guard.Wrap] it adds the route's own rules, and the guard-wide limits are
-// charged once. Wrap has by then judged the request as an ordinary one, so a
-// route that is critical, isolated or stays open needs a Match to have that
-// privilege there.
+// charged once. Wrap has by then judged and charged the request as an ordinary
+// one, so a route needs a Match to be critical, isolated or stay open there, or
+// for its Cost to count against the guard-wide limits by source.
 func (g *Guard) Route(name string) func(http.Handler) http.Handler {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/httpguard/internal/pattern"
 )
 
 const (
@@ -19,6 +21,16 @@ const (
 // next probe hears from the handler. Call it when the program starts to drain.
 // A change of the global brake does the same.
 func (g *Guard) RefreshHealth() { g.healthEpoch.Add(1) }
+
+// isHealthCheck reports whether r caches its status without being told to. Its
+// class and patterns alone would not do: an empty 200 is no answer from /metrics.
+func (r *Route) isHealthCheck() bool {
+	manyPaths := func(text string) bool {
+		p, err := new(pattern.Table[struct{}]).Add(text, struct{}{})
+		return err != nil || !p.OnePath()
+	}
+	return r.Name == string(Health) && r.Class == admission.Isolated && len(r.Match) > 0 && !slices.ContainsFunc(r.Match, manyPaths)
+}
 
 // A healthState is what must not have changed for a cached status to hold.
 type healthState struct {
@@ -57,12 +69,13 @@ func (c *healthCache) record(g *Guard, state healthState, status int) {
 	}
 }
 
-// store starts a new period. A 4xx is kept only for want of any other status.
+// store starts a new period. A 4xx is kept only for want of another status
+// from the same state.
 func (c *healthCache) store(g *Guard, state healthState, status int) {
 	const linesPerMinute = 4
 	now := g.gate.Now()
 	c.mu.Lock()
-	if status/100 == 4 {
+	if status/100 == 4 && c.state == state {
 		status = cmp.Or(c.status, status)
 	}
 	flapped := c.status != 0 && (c.status < 400) != (status < 400)

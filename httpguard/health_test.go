@@ -134,3 +134,39 @@ func TestAProbePassesWhenBudgetAndTableAreFull(t *testing.T) {
 	s.want(429, "GET /")
 	s.want(200, "GET /healthz")
 }
+
+func TestA4xxDoesNotReviveADroppedStatus(t *testing.T) {
+	g := newRig(t, oneProbe("/readyz"))
+	s := inMemory(t, g.Wrap(echoStatus))
+	s.want(200, "GET /readyz")
+	g.RefreshHealth()
+	s.want(410, "GET /readyz?status=410")
+	s.want(410, "GET /readyz")
+}
+
+func TestAnOverflowHandlerTakesThePlaceOfTheCache(t *testing.T) {
+	g := newRig(t, oneProbe("/healthz"), httpguard.WithOverflow("health", http.NotFoundHandler()))
+	s := inMemory(t, g.Wrap(echoStatus))
+	s.want(200, "GET /healthz")
+	s.want(404, "GET /healthz")
+	equal(t, "cached", g.route("health").Cached, 0)
+}
+
+func TestAnIsolatedRouteNamedHealthCachesItsStatus(t *testing.T) {
+	for _, c := range []struct {
+		name, match string
+		class       admission.Class
+		want        int
+	}{
+		{"health", "GET /healthz", admission.Isolated, 204},
+		{"metrics", "GET /healthz", admission.Isolated, 429},
+		{"health", "GET /healthz", admission.Normal, 429},
+		{"health", "GET /", admission.Isolated, 429},
+	} {
+		s := inMemory(t, newRig(t, routes(httpguard.Route{
+			Name: c.name, Match: []string{c.match}, Class: c.class, Limits: limits(window("probes", admission.ByAddress, 1)),
+		})).Wrap(echoStatus))
+		s.want(204, "GET /healthz?status=204")
+		equal(t, fmt.Sprint(c), s.send(request("GET /healthz")).status, c.want)
+	}
+}

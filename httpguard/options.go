@@ -21,8 +21,9 @@ func OnRefuse(f func(http.ResponseWriter, *http.Request, Refusal)) admission.Opt
 }
 
 // WithOverflow lets h answer the requests of one route that a limit refuses, in
-// place of [OnRefuse] and the problem body. Nothing limits h, so it must be
-// cheap. Requests refused by a list, the brake or their size do not reach it.
+// place of [OnRefuse], the problem body or a cached status. Nothing limits h, so
+// it must be cheap. Requests refused by a list, the brake or their size do not
+// reach it.
 func WithOverflow(route string, h http.Handler) admission.Option {
 	return option.For[settings](func(s *settings) {
 		if s.overflow == nil {

@@ -140,3 +140,17 @@ func TestAnOddPathMeetsEveryIdentityLimitAndTheBrake(t *testing.T) {
 		equal(t, "charged to "+name, g.limit(name).Charged, 1)
 	}
 }
+
+func TestUnderWrapABoundRoutesCostSparesTheLimitsChargedAlready(t *testing.T) {
+	c := shared(window("address", admission.ByAddress, 20), window("per-key", byKey, 20))
+	c.Routes = []httpguard.Route{{Name: "export", Cost: 5, Limits: limits(window("exports", admission.ByAddress, 20))}}
+	g := newRig(t, c)
+	bound := g.Route("export")(identifyAs("key"))
+	inMemory(t, g.Wrap(bound)).want(200, "GET /")
+	equal(t, "left under Wrap", [2]int{g.left("address", client), g.left("exports", client)}, [2]int{19, 15})
+	inMemory(t, bound).want(200, "GET /")
+	equal(t, "left alone", [2]int{g.left("address", client), g.left("exports", client)}, [2]int{14, 10})
+	inMemory(t, g.Wrap(bound)).want(200, "GET /")
+	inMemory(t, g.Wrap(bound)).want(200, "GET /")
+	equal(t, "limit", inMemory(t, g.Wrap(identifyAs("key"))).want(429, "GET /").problem(t).Limit, "per-key")
+}
