@@ -7,7 +7,7 @@
 local STATE, STATE_SIZE, HOLDER, HOLDER_SIZE = '<dddddddI4I4', 64, '<ddI4I4I4', 28
 local key, holder, op = KEYS[1], ARGV[1], ARGV[2]
 local seq, period, count, size, slots, failures, ban, lease, grantLife,
-  touch, reset, returned, window, owed, held, ahead, tried, costs = struct.unpack('<ddddddddddddddddd', op)
+  touch, reset, returned, window, owed, held, ahead, tried, lenient, costs = struct.unpack('<dddddddddddddddddd', op)
 local max, min = math.max, math.min
 
 local time = redis.call('TIME')
@@ -36,6 +36,24 @@ if regain > 0 and now > since then
   debt, since = max(debt - (now - since) * regain / per, 0), now
 elseif regain == 0 and now >= since + per then
   debt = 0
+end
+
+-- Another plan or policy takes the debt over in tokens, and a window keeps its start.
+local function convert()
+  if period == 0 or per == period and regain == count then
+    return false
+  elseif count > 0 or regain > 0 then
+    since = now
+  elseif now >= since + period then
+    debt = 0
+  end
+  per, regain = period, count
+  return true
+end
+
+-- When the debt will have come down to room tokens, or a century from now.
+local function paid(room)
+  return since + min(regain > 0 and (debt - room) * per / regain or per, 3.2e15)
 end
 
 local changed = false
@@ -68,16 +86,10 @@ if seq > last then
     debt = max(debt - returned, 0)
   end
 
-  -- Another plan or policy takes the debt over in tokens, and a window keeps
-  -- its start. Handing something back is no reason to, and a look is not stored.
+  -- Only a request converts what is stored: a look at a faster pace would forgive it.
   local asks = costs <= #op or owed > 0 or tried > 0
-  if (per ~= period or regain ~= count) and period > 0 and (asks or returned + held + mine == 0) then
-    if count > 0 or regain > 0 then
-      since = now
-    elseif now >= since + period then
-      debt = 0
-    end
-    per, regain, changed = period, count, changed or asks and debt > 0
+  if asks and convert() and debt > 0 then
+    changed = true
   end
   if debt == 0 then
     since = now
@@ -90,14 +102,15 @@ if seq > last then
   while costs <= #op do
     local cost, rest = struct.unpack('<I4', op, costs)
     if barred or period > 0 and debt + failures * busy > size - cost or slots > 0 and busy >= slots then
-      tried = cost
+      tried = lenient == 1 and tried or cost
       break
     end
     debt, busy = debt + (1 - failures) * cost, busy + holds
     admitted, held, costs = admitted + 1, held + holds, rest
   end
+  -- A ban outlasts the wait, so that a refusal during the wait cannot start another.
   if tried > 0 and ban > 0 and not barred and debt > size - tried then
-    banned, changed = now + ban, true
+    banned, changed = max(now + ban, math.ceil(paid(size - tried))), true
   end
 
   -- A window's tokens do not come back, so its grants shrink as it runs out.
@@ -123,10 +136,10 @@ if seq > last then
 end
 
 if changed or stored[1] and redis.call('PTTL', key) == -1 then
-  local paid = debt == 0 and 0 or since + min(regain > 0 and debt * per / regain or per, 3.2e15)
-  redis.call('PEXPIREAT', key, math.ceil(max(paid, banned, kept) / 1000))
+  redis.call('PEXPIREAT', key, math.ceil(max(debt > 0 and paid(0) or 0, banned, kept) / 1000))
 end
 
+convert() -- for the reply alone
 local windowed = regain == 0 and debt > 0
 return struct.pack('<dddddddd', admitted, granted, debt, windowed and since or 0,
   windowed and count == 0 and since + per - now or 0, max(banned - now, 0), max(lent - now, 0), max(busy - mine, 0))

@@ -14,6 +14,7 @@ package redisbudget
 import (
 	"cmp"
 	"log/slog"
+	"reflect"
 	"strings"
 	"time"
 
@@ -98,7 +99,7 @@ type handle = ledger.Handle
 func New(client redis.UniversalClient, c Config) (*Store, error) {
 	c, err := c.resolve()
 	faults := fault.Split(err)
-	if client == nil {
+	if v := reflect.ValueOf(client); client == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		faults.Addf("client", "is nil; pass a go-redis client, such as redis.NewClient's")
 	}
 	if len(faults) > 0 {

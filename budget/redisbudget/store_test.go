@@ -5,18 +5,28 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/budget/redisbudget"
 	"github.com/weir/weir/internal/testredis"
+	"github.com/weir/weir/keying"
 )
+
+func TestANilClientIsAnError(t *testing.T) {
+	var unset *redis.Client
+	if _, err := redisbudget.New(unset, redisbudget.Config{Secret: secret}); err == nil || !strings.HasPrefix(err.Error(), "client: ") {
+		t.Errorf("error: %v", err)
+	}
+}
 
 func TestNewNamesEveryFault(t *testing.T) {
 	_, err := redisbudget.New(nil, redisbudget.Config{
@@ -90,6 +100,51 @@ func TestTheStoredFormatIsVersion1(t *testing.T) {
 	}
 	if keys := server.Keys(); !slices.Equal(keys, []string{aliceKey()}) {
 		t.Errorf("keys %q", keys)
+	}
+}
+
+// The names were worked out from docs/redis.md, without this module's code.
+func TestTheNamesOfKeysAreVersion1(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t)
+	for _, c := range []struct {
+		by         admission.By
+		addr, name string
+	}{
+		{admission.ByAddress, "192.0.2.77", "weir:v1:xXorg5CEInOrHlM_W8JFHg"},
+		{admission.ByAddress, "2001:db8:1:2ff::9", "weir:v1:48ec4m7OSTQxv9fHIPEPog"},
+		{admission.ByNetwork, "192.0.2.77", "weir:v1:Rq1nAXj1O7c_KM4qaxBncA"},
+		{admission.ByNetwork, "2001:db8:1:2ff::9", "weir:v1:dZDbaxJZmOSgxtDWDt5EAA"},
+		{admission.ByGlobal, "192.0.2.77", "weir:v1:yiU7AjyoCSXnGkk9PixfqQ"},
+		{admission.ByIdentity("key"), "192.0.2.77", "weir:v1:6wi4eDWyC7VN6Uk_zbsnTA"},
+	} {
+		l := hourly(5)
+		l.By = c.by
+		setup{}.at(t, server.Addr, l).admits(1, 1, netip.MustParseAddr(c.addr), keying.Secret("key", "k"))
+		if keys := server.Keys(); !slices.Equal(keys, []string{c.name}) {
+			t.Errorf("by %v from %s: keys %q, want %s", c.by, c.addr, keys, c.name)
+		}
+		server.Do("FLUSHALL")
+	}
+}
+
+func TestTheStoredFormatOfABucketWithABanAndSlots(t *testing.T) {
+	t.Parallel()
+	a, _, server := setup{}.pair(t, shared(admission.Limit{Rate: budget.PerHour(2), Concurrency: 9, Ban: 3 * time.Hour}))
+	a.enter(alice)
+	a.enter(alice)
+	a.refuses(alice, admission.Banned)
+	fields := server.Admin.HGetAll(t.Context(), aliceKey()).Val()
+	s := unpacked[state](t, fields["s"])
+	const hour = 3600e6
+	want := state{Debt: s.Debt, Since: s.Since, Period: hour, Banned: s.Since + 3*hour, Sweep: s.Sweep, Kept: s.Since + hour/60, Count: 2, Busy: 2}
+	if delete(fields, "s"); s != want || s.Debt < 1.9 || s.Debt > 2 || len(fields) != 1 {
+		t.Errorf("stored %+v and %q", s, fields)
+	}
+	for _, value := range fields {
+		if h := unpacked[holder](t, value); h != (holder{Seq: 3, Lapses: s.Kept, Held: 2}) {
+			t.Errorf("the holder is %+v", h)
+		}
 	}
 }
 
@@ -175,6 +230,7 @@ func TestTheReceiptsOfPastHoldersAreDropped(t *testing.T) {
 func TestAnIdleStoreRunsNoGoroutine(t *testing.T) {
 	a, _, _ := setup{}.pair(t, hourly(6400), shared(admission.Limit{Name: "slots", Concurrency: 100}))
 	a.left("limit", alice)
-	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	others := goleak.IgnoreCurrent()
 	atOnce(100, func(i int) bool { return a.from(client(i % 3)).Admitted() })
+	eventually(t, "the store's goroutines have ended", func() bool { return goleak.Find(others) == nil })
 }

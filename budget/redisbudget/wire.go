@@ -16,6 +16,7 @@ func encode(op *ledger.Op, lease time.Duration) []byte {
 		float64(op.Seq), micros(n.Period), float64(n.Count), float64(n.Size), float64(n.Slots), flag(n.Failures),
 		micros(n.Ban), micros(lease), micros(ledger.GrantLife), flag(op.Touch), flag(op.Reset),
 		float64(op.Return), float64(op.Window), float64(op.Owed), float64(op.Held), float64(op.Ahead), float64(op.Tried),
+		flag(op.Lenient),
 	}
 	b := make([]byte, 0, 8*len(fields)+4*len(op.Costs))
 	for _, f := range fields {

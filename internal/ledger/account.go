@@ -53,6 +53,7 @@ type attempt struct {
 // A waiter is a caller that needs the server's answer.
 type waiter struct {
 	cost             uint32
+	mayBan           bool
 	inspects, resets bool // it takes nothing
 
 	answer Answer
@@ -158,6 +159,7 @@ func (a *account) depart(op *Op) flight {
 			f.inspectors, op.Reset = append(f.inspectors, w), op.Reset || w.resets
 		default:
 			f.takers, op.Costs = append(f.takers, w), append(op.Costs, w.cost)
+			op.Lenient = op.Lenient || !w.mayBan // those that may ban then ask again
 		}
 	}
 	a.waiters = slices.Delete(a.waiters, 0, boarding)
@@ -196,7 +198,7 @@ func (f *flight) arrive(op *Op, r *Reply) {
 	}
 	a.waiters = slices.DeleteFunc(a.waiters, func(w *waiter) bool {
 		if !w.over && !w.inspects {
-			if answer, ok := a.answer(w.cost, true, now); ok {
+			if answer, ok := a.answer(w.cost, w.mayBan, now); ok {
 				w.finish(answer)
 			}
 		}

@@ -46,6 +46,8 @@ type Op struct {
 	Costs []uint32 // requests to admit, in order, until one is refused
 	Ahead int64    // tokens wanted as a grant, if all of Costs were admitted
 	Tried uint32   // the cost of a request already refused, which may start a ban
+
+	Lenient bool // a refusal of one of Costs starts no ban
 }
 
 // A Reply is the result of an [Op], and the key's state after it.

@@ -29,10 +29,12 @@ type Request struct {
 // hold that many.
 func (r *Request) price() (cost uint32, ok bool) {
 	switch n := &r.Numbers; {
+	case r.Cost < 0:
+		return 0, false
 	case n.Period == 0:
 		return 0, true
 	case n.Failures:
-		return 1, true
+		return 1, n.Size > 0
 	default:
 		return uint32(r.Cost), uint(r.Cost) <= uint(n.Size)
 	}
@@ -118,7 +120,7 @@ func (l *Ledger) Take(r *Request, d *Deadline) Answer {
 		if d.at == 0 {
 			d.at = now + l.config.Timeout
 		}
-		answer = a.await(&waiter{cost: cost}, d.at-now)
+		answer = a.await(&waiter{cost: cost, mayBan: r.MayBan}, d.at-now)
 	}
 	if answer.Err != nil && a.numbers.Holds() {
 		a.held++
