@@ -113,6 +113,10 @@ func decode(name string, data []byte) (*draft, error) {
 	} else if d.Version != version {
 		doc.Report("version", fmt.Sprintf("%d: want %d", d.Version, version))
 	}
+	d.refuseEmptyStatuses("http", d.HTTP.FailureStatuses)
+	for i, rt := range d.HTTP.Routes {
+		d.refuseEmptyStatuses(fmt.Sprintf("http.routes[%d]", i), rt.FailureStatuses)
+	}
 	for _, s := range d.sections() {
 		if s.policy.Limits != nil && len(s.policy.Limits) == 0 && !s.policy.NoDefaults {
 			doc.Report(s.name+".limits", "[] could mean the default limits or none; remove it for the defaults, or add no_defaults: true")
@@ -126,6 +130,12 @@ func decode(name string, data []byte) (*draft, error) {
 		}
 	}
 	return d, nil
+}
+
+func (d *draft) refuseEmptyStatuses(at string, statuses []httpguard.Status) {
+	if statuses != nil && len(statuses) == 0 {
+		d.doc.Report(at+".failure_statuses", "[] could mean the default statuses or none; list some, or remove it for the defaults")
+	}
 }
 
 // check adds the faults that the guards would find.

@@ -48,13 +48,25 @@ func (d *Document) decode(at string, line int, n *yaml.Node, v reflect.Value, f 
 	case kind == yaml.SequenceNode:
 		v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
 		for i, item := range n.Content {
-			d.decode(at+"["+strconv.Itoa(i)+"]", item.Line, item, v.Index(i), f)
+			at := at + "[" + strconv.Itoa(i) + "]"
+			if n.Style&yaml.FlowStyle == 0 && d.swallowsNext(item) {
+				d.reject(item.Line, at, "%.64q: the next item is indented further, and so became part of this one; line up the dashes", item.Value)
+				continue
+			}
+			d.decode(at, item.Line, item, v.Index(i), f)
 		}
 	case v.Kind() == reflect.Map:
 		d.decodeMap(at, n, v, f)
 	default:
 		d.decodeStruct(at, n, v)
 	}
+}
+
+// swallowsNext reports whether a list's item runs on over the dash of the next.
+// That is valid YAML, and would turn two addresses into the range between them.
+func (d *Document) swallowsNext(item *yaml.Node) bool {
+	return item.Kind == yaml.ScalarNode && item.Style == 0 && strings.Contains(item.Value, " - ") &&
+		item.Line <= len(d.lines) && !strings.Contains(d.lines[item.Line-1], item.Value)
 }
 
 func (d *Document) reject(line int, at, format string, args ...any) {

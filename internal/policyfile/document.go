@@ -34,6 +34,7 @@ const (
 // A Document is a parsed file and the faults found in it so far.
 type Document struct {
 	root      *yaml.Node
+	lines     []string
 	written   map[string]place // by setting, such as "http.limits[1].rate"
 	rejected  []string         // settings whose values could not be decoded
 	structs   int              // decoded so far

@@ -42,7 +42,7 @@ func parseJSON(text string) (*yaml.Node, *Fault) {
 		case json.Delim('{'):
 			n.Kind = yaml.MappingNode
 		case json.Delim('['):
-			n.Kind = yaml.SequenceNode
+			n.Kind, n.Style = yaml.SequenceNode, yaml.FlowStyle
 		case nil:
 			n.Tag = "!!null"
 		default:

@@ -51,7 +51,7 @@ func Parse(name string, data []byte) (*Document, *Fault) {
 	if fault := new(expansion).measure(root, 1); fault != nil {
 		return nil, fault
 	}
-	return &Document{root: root, written: map[string]place{}}, nil
+	return &Document{root: root, lines: strings.Split(text, "\n"), written: map[string]place{}}, nil
 }
 
 // toUTF8 undoes what editors do to a file: byte order marks, UTF-16 and other
