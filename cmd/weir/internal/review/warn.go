@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/config"
 	"github.com/weir/weir/httpguard"
 	"github.com/weir/weir/internal/addrlist"
+	"github.com/weir/weir/internal/policyfile"
 	"github.com/weir/weir/udpguard"
 )
 
@@ -32,6 +33,7 @@ func (r *Review) warnOfPolicy(s *section) {
 		r.warnf(s.name+".mode", "shadow: %s; set enforce when the counts look right", idle)
 	}
 	r.warnOfEmptyAllow(s.name, p.Allow, len(p.AllowFiles) == 0)
+	r.warnOfWide(s.name+".exempt", p.Exempt, "no limit by address or network counts anybody in it; list only your own hosts")
 	switch {
 	case s.fallback == "":
 	case len(guardWide) == 0:
@@ -151,8 +153,13 @@ func (r *Review) warnOfHTTP(c httpguard.Config) {
 		r.warnf("http.body_timeout", "none: a slow sender can hold a slot on any route; lift the timeout only on the routes that need it")
 	}
 	for i, rt := range c.Routes {
+		at := fmt.Sprintf("http.routes[%d]", i)
+		text, _ := r.doc.Written(at + ".cache_status")
+		if on, err := policyfile.ParseBool(text); err == nil && !on && rt.CacheStatus {
+			r.warnf(at+".cache_status", "false has no effect on a health route; to refuse its probes, give it another name and no preset")
+		}
 		if len(rt.Match) == 0 && !rt.Preflight && rt.Class != admission.Normal {
-			r.warnf(fmt.Sprintf("http.routes[%d]", i), "%q is %s but has no match, so Wrap judges its requests as ordinary ones; add its patterns", rt.Name, rt.Class)
+			r.warnf(at, "%q is %s but has no match, so Wrap judges its requests as ordinary ones; add its patterns", rt.Name, rt.Class)
 		}
 	}
 }
@@ -164,6 +171,10 @@ func (r *Review) warnOfUDP(c udpguard.Config) {
 }
 
 func (r *Review) warnOfWideTrust(section string, entries []string) {
+	r.warnOfWide(section+".trusted_proxies", entries, "anybody in it can choose an address; list only your proxies")
+}
+
+func (r *Review) warnOfWide(setting string, entries []string, harm string) {
 	// The bounds leave room for the blocks of a large CDN.
 	wide := func(p netip.Prefix) bool {
 		public := p.Addr().IsGlobalUnicast() && !p.Addr().IsPrivate()
@@ -171,7 +182,7 @@ func (r *Review) warnOfWideTrust(section string, entries []string) {
 	}
 	for i, entry := range entries {
 		if prefixes, _ := addrlist.ParseEntry(entry); slices.ContainsFunc(prefixes, wide) {
-			r.warnf(fmt.Sprintf("%s.trusted_proxies[%d]", section, i), "%q is a large part of the Internet, and anybody in it can choose an address; list only your proxies", entry)
+			r.warnf(fmt.Sprintf("%s[%d]", setting, i), "%q is a large part of the Internet, and %s", entry, harm)
 		}
 	}
 }
