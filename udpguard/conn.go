@@ -2,6 +2,7 @@ package udpguard
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -58,8 +59,11 @@ func (g *Guard) newConn(pc net.PacketConn, served bool) (*Conn, error) {
 		}
 	case *net.UDPConn:
 		raw, err := pc.SyscallConn()
+		if err == nil {
+			err = raw.Control(func(uintptr) {}) // fails on a closed socket
+		}
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("udpguard: %w", err)
 		}
 		c.udp, c.raw = pc, raw
 	}

@@ -306,3 +306,13 @@ func TestReadingAllocatesNothing(t *testing.T) {
 		must(conn.WriteToUDPAddrPort(b[:2], from))
 	}), 0)
 }
+
+func TestAClosedSocketIsAnErrorAndNoWarning(t *testing.T) {
+	var log logBuffer
+	g, pc := must(New(Config{}, log.option())), loopback(t)
+	check(t, pc.Close())
+	_, err := g.Wrap(pc)
+	isError(t, err, net.ErrClosed)
+	isError(t, g.Serve(t.Context(), pc, func(*Packet) {}), net.ErrClosed)
+	equal(t, "the log", log.String(), "")
+}

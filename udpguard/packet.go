@@ -2,17 +2,12 @@ package udpguard
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/keying"
 )
-
-// ErrRefused is what [Packet.Reply] returns after [Packet.Identify] has refused
-// the packet.
-var ErrRefused = errors.New("udpguard: the packet was refused, so it gets no reply")
 
 // A Packet is an admitted datagram and its ticket. It and its Data are reused
 // once the handler returns, and are not safe for concurrent use.
@@ -38,7 +33,7 @@ type Packet struct {
 	buffer []byte
 	next   *Packet // in the backlog
 
-	refused, failed, replied bool
+	untagged, refused, failed, replied bool
 }
 
 // Identify charges the limits of the identities given, all or none. Call it
@@ -58,20 +53,32 @@ func (p *Packet) Fail() {
 }
 
 // Verify is [Guard.Verify] for the packet's sender.
-func (p *Packet) Verify() error { return p.Conn().guard.Verify(p.Addr) }
+func (p *Packet) Verify() error { return p.proved(p.Conn().guard.Verify(p.Addr)) }
 
 // VerifyTag is [Guard.VerifyTag] for the packet's sender.
-func (p *Packet) VerifyTag(tag []byte) error { return p.Conn().guard.VerifyTag(p.Addr, tag) }
+func (p *Packet) VerifyTag(tag []byte) error { return p.proved(p.Conn().guard.VerifyTag(p.Addr, tag)) }
+
+func (p *Packet) proved(err error) error {
+	p.untagged = p.untagged && err != nil
+	return err
+}
 
 // Reply sends b to the packet's sender, within the bounds of [Conn.WriteTo]. On
-// Linux it leaves from the address that the packet was sent to.
+// Linux it leaves from the address that the packet was sent to. If the packet
+// lacks the tag of the verified peer that it claims to come from, the reply is
+// bounded like one to a stranger.
 func (p *Packet) Reply(b []byte) (err error) {
-	switch {
-	case p.refused:
+	if p.refused {
 		return ErrRefused
-	case p.from != nil:
+	}
+	if p.untagged {
+		if err := p.Conn().permitUntagged(len(b), p.Addr); err != nil {
+			return err
+		}
+	}
+	if p.from != nil {
 		_, err = p.Conn().WriteTo(b, p.from)
-	default:
+	} else {
 		_, err = p.Conn().send(b, p.Addr, p.local)
 	}
 	p.replied = p.replied || err == nil

@@ -114,19 +114,22 @@ func (g *Guard) classify(r *rules, d *datagram, room int) (*operation, admission
 }
 
 // enter credits an admitted datagram to its session, or opens one. The sniffer
-// comes after the rate of new sessions, which therefore bounds its work.
+// comes after the rate of new sessions, which therefore bounds its work. A peer
+// that a tag vouches for is in mid-conversation, and keeps the hint that it has.
 func (g *Guard) enter(v *visit, ticket admission.Ticket) bool {
 	if v.session != nil {
 		g.sessions.touch(v)
 		return true
 	}
-	if v.standing == stranger && !g.sessions.spendOpening(v.now) {
-		ticket.Refuse(admission.SessionLimit)
-		return false
-	}
-	var decision admission.Decision
-	if v.hint, decision = ticket.Sniff(v.data, false); !decision.Admitted() {
-		return false
+	if v.standing == stranger {
+		if !g.sessions.spendOpening(v.now) {
+			ticket.Refuse(admission.SessionLimit)
+			return false
+		}
+		var decision admission.Decision
+		if v.hint, decision = ticket.Sniff(v.data, false); !decision.Admitted() {
+			return false
+		}
 	}
 	if !g.sessions.open(v) {
 		ticket.Refuse(admission.SessionLimit)

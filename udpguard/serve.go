@@ -91,7 +91,7 @@ func (s *server) accept() error {
 	buffer := append(p.buffer[:0], d.data...)
 	*p = Packet{
 		Data: buffer[:len(buffer):len(buffer)], Addr: d.peer, Operation: pass.operation.name,
-		Verified: pass.standing == proved, Hint: pass.hint,
+		Verified: pass.standing == proved, Hint: pass.hint, untagged: pass.untagged,
 		server: s, ticket: pass.ticket, local: d.local(), from: d.from, buffer: buffer,
 	}
 

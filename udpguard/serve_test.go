@@ -1,6 +1,7 @@
 package udpguard
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net"
@@ -188,5 +189,36 @@ func TestEveryPacketOfASessionHasItsHint(t *testing.T) {
 		w := serveWire(t, must(New(Config{Sessions: &Sessions{}}, admission.WithSniffer(sniffer))), func(p *Packet) { keys <- p.Hint.Key })
 		w.deliver(alice, "first", "second")
 		equal(t, "keys", <-keys+" "+<-keys, "first first")
+	})
+}
+
+func TestAReplyToADatagramWithoutItsPeersTagIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const peer, tag = "192.0.2.1:1", "unguessable"
+		g := must(New(Config{Sessions: &Sessions{}}, WithTag(bytes.Clone)))
+		replies := make(chan error, 1)
+		w := serveWire(t, g, func(p *Packet) {
+			if string(p.Data) == "proof" {
+				_ = p.VerifyTag([]byte(tag))
+			}
+			replies <- p.Reply(make([]byte, 24))
+		})
+		for _, step := range []struct {
+			data string
+			want error
+		}{
+			{"proof", nil},
+			{tag, nil},
+			{"ping", ErrAmplification},
+			{"ping", nil}, // two have earned it
+			{"ping", ErrAmplification},
+			{tag, nil},
+			{"p", ErrAmplification},
+			{"proof", nil},
+			{"proof", nil},
+		} {
+			w.put(peer, step.data)
+			isError(t, <-replies, step.want)
+		}
 	})
 }

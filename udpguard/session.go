@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/admission"
 )
 
+// Writes fail with these errors rather than send what a peer has not earned.
 var (
 	// ErrNoSession means that the peer has no live session.
 	ErrNoSession = errors.New("udpguard: the peer has no session")
@@ -18,6 +19,10 @@ var (
 	// than [Sessions.Amplification] allows. It wraps the system's "message too
 	// long", which QUIC stacks treat as a lost datagram and not as a broken socket.
 	ErrAmplification = fmt.Errorf("udpguard: the unverified peer has not sent enough: %w", errMessageSize())
+
+	// ErrRefused is what [Packet.Reply] returns after [Packet.Identify] has
+	// refused the packet.
+	ErrRefused = errors.New("udpguard: the packet was refused, so it gets no reply")
 )
 
 func errMessageSize() error {
@@ -62,8 +67,8 @@ const shortestTag = 8
 //
 // The tag also vouches for one other address at a time, as after a NAT has
 // rebound. Datagrams that bring it from there skip the first-packet gate and
-// may use the reserves, but that address is unverified until VerifyTag is
-// called for it, which ends the old session.
+// the sniffer, and may use the reserves, but that address is unverified until
+// VerifyTag is called for it, which ends the old session.
 func (g *Guard) VerifyTag(peer netip.AddrPort, tag []byte) error {
 	switch {
 	case g.tag == nil:

@@ -1,6 +1,7 @@
 package udpguard
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -383,4 +384,22 @@ func TestCapsHoldAcrossSocketsAndUpdates(t *testing.T) {
 		check(t, g.Update(c))
 	}
 	readers.Wait()
+}
+
+func TestARebindingKeepsItsHintAndIsNotSniffedAgain(t *testing.T) {
+	calls := 0
+	sniffer := admission.SnifferFunc(func(first []byte) (admission.Hint, error) {
+		if calls++; string(first) != "hello" {
+			return admission.Hint{Verdict: admission.Rejected}, nil
+		}
+		return admission.Hint{Verdict: admission.Recognised, Key: "game"}, nil
+	})
+	r := newRig(t, Config{Sessions: &Sessions{}}, admission.WithSniffer(sniffer), WithTag(bytes.Clone))
+	r.admits("192.0.2.1:1", "hello")
+	check(t, r.VerifyTag(peerOf("192.0.2.1:1"), []byte("unguessable")))
+
+	r.admits("198.51.100.1:1", "unguessable")
+	moved, _ := r.Session(peerOf("198.51.100.1:1"))
+	equal(t, "the key at the new address", moved.Hint.Key, "game")
+	equal(t, "calls of the sniffer", calls, 1)
 }

@@ -32,7 +32,7 @@ type session struct {
 	links   [threads]link
 
 	idle     time.Duration // of its latest operation
-	credit   int64         // the bytes that it may be sent while unverified
+	credit   int64         // the bytes that it may be sent as a stranger
 	local    netip.Addr    // where it sends to, on a wildcard socket
 	verified bool
 	tag      tag
@@ -71,6 +71,7 @@ type visit struct {
 
 	session  *session // nil if the datagram would open one
 	standing standing
+	untagged bool // its session is verified, but it lacks the tag
 	hint     admission.Hint
 }
 
@@ -125,8 +126,8 @@ func (t *table) look(v *visit) admission.Reason {
 		if s.tag == 0 || s.tag == v.tag {
 			v.standing = proved
 		}
-	} else if t.voucher(v) != nil {
-		v.standing = vouched
+	} else if owner := t.voucher(v); owner != nil {
+		v.standing, v.hint = vouched, owner.hint
 	}
 	switch {
 	case v.standing == stranger && v.operation.needsProof:
@@ -206,17 +207,18 @@ func (t *table) touch(v *visit) {
 func (t *table) credit(v *visit) {
 	s := v.session
 	v.hint = s.hint
-	if s.verified && v.standing != proved {
-		return // it may be forged
+	if v.standing != proved {
+		const plenty = 1 << 60
+		s.credit = min(s.credit+int64(len(v.data))*int64(max(t.config.Amplification, 0)), plenty)
+		if s.verified {
+			v.untagged = s.tag != 0 && s.tag != v.tag
+			return // it may be forged
+		}
 	}
 	if v.standing == vouched {
 		if owner := t.voucher(v); owner != nil {
 			owner.guest = s.peer
 		}
-	}
-	if !s.verified {
-		const plenty = 1 << 60
-		s.credit = min(s.credit+int64(len(v.data))*int64(max(t.config.Amplification, 0)), plenty)
 	}
 	s.idle, s.local = v.operation.idle, v.local()
 	t.prolong(s)
@@ -243,15 +245,15 @@ func (t *table) remove(s *session) {
 }
 
 // spend charges a write to its peer's session, and returns the address that
-// the peer expects it from.
-func (t *table) spend(peer netip.AddrPort, size int, now admission.Instant) (local netip.Addr, err error) {
+// the peer expects it from. An answer to an untagged datagram is a stranger's.
+func (t *table) spend(peer netip.AddrPort, size int, untagged bool, now admission.Instant) (local netip.Addr, err error) {
 	t.lock(now)
 	defer t.mu.Unlock()
 	s := t.live(t.peers[peer])
 	switch {
 	case s == nil:
 		return local, ErrNoSession
-	case s.verified || t.config.Amplification == budget.None:
+	case s.verified && !untagged || t.config.Amplification == budget.None:
 	case s.credit < int64(max(size, 1)):
 		return local, ErrAmplification
 	default:
@@ -275,7 +277,7 @@ func (t *table) verify(peer netip.AddrPort, tag tag, now admission.Instant) erro
 		s.tag, t.tags[tag] = tag, s
 	}
 	if !s.verified {
-		s.verified = true
+		s.verified, s.credit = true, 0
 		t.verified++
 	}
 	t.prolong(s)

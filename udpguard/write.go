@@ -43,10 +43,19 @@ func (c *Conn) permit(size int, peer netip.AddrPort) (local netip.Addr, err erro
 	if g.rules.Load().config.Sessions == nil {
 		return local, nil
 	}
-	if local, err = g.sessions.spend(peer, size, g.gate.Now()); err != nil {
+	if local, err = g.sessions.spend(peer, size, false, g.gate.Now()); err != nil {
 		return local, c.opError("write", err)
 	}
 	return local, nil
+}
+
+// permitUntagged charges an answer to a datagram that lacked its verified peer's
+// tag. Whoever forged that could otherwise aim unbounded answers at the peer.
+func (c *Conn) permitUntagged(size int, peer netip.AddrPort) error {
+	if _, err := c.guard.sessions.spend(peer, size, true, c.guard.gate.Now()); err != nil {
+		return c.opError("write", err)
+	}
+	return nil
 }
 
 // send writes from local, or failing that from where the peer's session sends to.
