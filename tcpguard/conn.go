@@ -26,6 +26,7 @@ type conn struct {
 	reading  sync.Mutex
 	unread   []byte       // taken from the socket, and still due to the application
 	buffered atomic.Bool  // unread is not empty
+	deadline time.Time    // for reading unread; under reading
 	writing  sync.Mutex   // keeps a write whole that is sent in pieces
 	progress atomic.Int64 // when a byte last moved, as the time since opened
 

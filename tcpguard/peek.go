@@ -2,6 +2,7 @@ package tcpguard
 
 import (
 	"errors"
+	"io"
 	"os"
 	"slices"
 	"time"
@@ -93,6 +94,11 @@ func (c *conn) sniff() (decision admission.Decision) {
 			case <-c.ctx.Done():
 			}
 		}
-		more = c.fill() == nil
+		err := c.fill()
+		if more = err == nil; !more && !errors.Is(err, io.EOF) && blame(err) != admission.TimedOut {
+			// A socket reports a reset only once, so the application would
+			// take what it had read for a whole message.
+			return c.ticket.Refuse(admission.Malformed)
+		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"net"
+	"os"
 	"time"
 
 	"github.com/weir/weir/admission"
@@ -43,24 +45,47 @@ func (c *conn) checkProgress() {
 
 func (c *conn) Read(p []byte) (n int, err error) {
 	if c.buffered.Load() && c.ctx.Err() == nil {
-		n = c.readUnread(p)
+		n, err = c.readUnread(p)
 	}
-	if n == 0 {
+	if n == 0 && err == nil {
 		n, err = c.Conn.Read(p)
 	}
 	c.moved(n)
 	return n, err
 }
 
-func (c *conn) readUnread(p []byte) int {
+// readUnread minds the deadline itself: the socket's may fire a little later, and
+// its bytes must not overtake these.
+func (c *conn) readUnread(p []byte) (int, error) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
+	if !c.deadline.IsZero() && time.Until(c.deadline) <= 0 {
+		return 0, &net.OpError{Op: "read", Net: c.LocalAddr().Network(), Source: c.LocalAddr(), Err: os.ErrDeadlineExceeded}
+	}
 	n := copy(p, c.unread)
 	if c.unread = c.unread[n:]; len(c.unread) == 0 {
 		c.unread = nil
 		c.buffered.Store(false)
 	}
-	return n
+	return n, nil
+}
+
+func (c *conn) SetDeadline(t time.Time) error {
+	c.noteDeadline(t)
+	return c.Conn.SetDeadline(t)
+}
+
+func (c *conn) SetReadDeadline(t time.Time) error {
+	c.noteDeadline(t)
+	return c.Conn.SetReadDeadline(t)
+}
+
+func (c *conn) noteDeadline(t time.Time) {
+	if c.buffered.Load() {
+		c.reading.Lock()
+		defer c.reading.Unlock()
+		c.deadline = t
+	}
 }
 
 func (c *conn) Write(p []byte) (written int, err error) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -76,4 +78,47 @@ func TestClosedConnectionYieldsNoPeekedBytes(t *testing.T) {
 			s.Errorf("Read after Close: %d, %v", n, err)
 		}
 	})
+}
+
+func TestReadDeadlineAppliesToPeekedBytes(t *testing.T) {
+	simulate(t, tcpguard.Config{PeekTimeout: time.Second}, func(s *server) {
+		c := s.admit("192.0.2.1", "abc")
+		for i, set := range []func(time.Time) error{c.SetReadDeadline, c.SetDeadline} {
+			must(s, set(time.Now().Add(time.Second)))
+			wantRead(s, c, "ab"[i:i+1])
+			sleep(time.Second)
+			if n, err := c.Read(make([]byte, 1)); n != 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+				s.Fatalf("Read after the deadline: %d, %v", n, err)
+			}
+		}
+		must(s, c.SetDeadline(time.Time{}))
+		wantRead(s, c, "c")
+	})
+}
+
+// A resetSocket reports a reset once and then the end, as a kernel does.
+type resetSocket struct {
+	net.Conn
+	reported bool
+}
+
+func (r *resetSocket) Read(p []byte) (int, error) {
+	n, err := r.Conn.Read(p)
+	if errors.Is(err, io.EOF) && !r.reported {
+		r.reported = true
+		return n, syscall.ECONNRESET
+	}
+	return n, err
+}
+
+func TestResetWhileSniffingIsNotServedAsACleanEnd(t *testing.T) {
+	undecided := admission.SnifferFunc(func([]byte) (admission.Hint, error) { return admission.Hint{}, nil })
+	simulate(t, tcpguard.Config{}, func(s *server) {
+		near, far := net.Pipe()
+		s.backlog.queue <- &resetSocket{Conn: far}
+		send(near, "half a message")
+		near.Close()
+		s.wantDropped(far)
+		s.wantRefused(admission.Malformed, 1)
+	}, admission.WithSniffer(undecided))
 }
