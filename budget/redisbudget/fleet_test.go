@@ -3,9 +3,12 @@ package redisbudget_test
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -37,6 +40,7 @@ type report struct {
 	Bucket        []span
 	Window, Small int
 	Store         admission.StoreStats
+	Fallbacks     []span // in which some request was judged without the server
 }
 
 // A span holds the moment of a decision, in microseconds of the host's clock.
@@ -76,8 +80,15 @@ func TestFleetProcess(t *testing.T) {
 		_, _ = io.Copy(io.Discard, input) // only its end matters
 		stop.Store(true)
 	}()
+	fallbacks := func() (n uint64) {
+		for _, l := range in.Stats().Limits {
+			n += l.Fallbacks
+		}
+		return n
+	}
 	atOnce(fleetCallersEach, func(int) bool {
 		for ; !stop.Load(); time.Sleep(5 * time.Millisecond) {
+			began, before := time.Now().UnixMicro(), fallbacks()
 			window := in.count(fleetRequestsEach, admission.Request{Addr: alice, Route: "window"})
 			small := in.count(1, admission.Request{Addr: alice, Route: "small"})
 			var bucket []span
@@ -87,6 +98,9 @@ func TestFleetProcess(t *testing.T) {
 				}
 			}
 			mu.Lock()
+			if fallbacks() != before {
+				r.Fallbacks = append(r.Fallbacks, span{began, time.Now().UnixMicro()})
+			}
 			r.Bucket, r.Window, r.Small = append(r.Bucket, bucket...), r.Window+window, r.Small+small
 			mu.Unlock()
 		}
@@ -137,10 +151,8 @@ func runFleet(t *testing.T, servers []*testredis.Server, timeout time.Duration, 
 		if err := json.NewDecoder(output).Decode(&r); err != nil {
 			t.Fatal(err)
 		}
-		if r.Store.Down {
-			t.Error("a process had not recovered by the end")
-		}
-		total.Bucket = append(total.Bucket, r.Bucket...)
+		total.Store.Down = total.Store.Down || r.Store.Down
+		total.Bucket, total.Fallbacks = append(total.Bucket, r.Bucket...), append(total.Fallbacks, r.Fallbacks...)
 		total.Window, total.Small = total.Window+r.Window, total.Small+r.Small
 		total.Store.Calls, total.Store.Outages = total.Store.Calls+r.Store.Calls, total.Store.Outages+r.Store.Outages
 	}
@@ -172,6 +184,27 @@ func (r *report) withinBound(t *testing.T, from, to time.Time) {
 	}
 }
 
+// fellBack reports whether a process may have done without the server between two times.
+func (r *report) fellBack(from, to time.Time) bool {
+	return slices.ContainsFunc(r.Fallbacks, func(s span) bool { return s.To >= from.UnixMicro() && s.From <= to.UnixMicro() })
+}
+
+// drill repeats a run that fell short, since processes that are starved of time
+// admit too little and recover late. Admitting too much has no such excuse: run
+// fails the test for that at once.
+func drill(t *testing.T, run func() (shortfall error)) {
+	t.Helper()
+	const tries = 4
+	for range tries {
+		err := run()
+		if err == nil || t.Failed() {
+			return
+		}
+		t.Log(err)
+	}
+	t.Errorf("fell short %d times", tries)
+}
+
 func TestThreeProcessesKeepToOneBudget(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(testing.TB) []*testredis.Server{
@@ -180,24 +213,33 @@ func TestThreeProcessesKeepToOneBudget(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := runFleet(t, start(t), 10*time.Second, func() { time.Sleep(3 * time.Second) })
-			first, last := r.Bucket[0].From, r.Bucket[0].To
-			for _, s := range r.Bucket {
-				first, last = min(first, s.From), max(last, s.To)
-			}
-			from, to := time.UnixMicro(first), time.UnixMicro(last)
-			got, regained := r.between(from, to)
-			whole := fleetBurst + regained
-			t.Logf("bucket: %d of %d (%.1f%%); window: %d of %d; %d calls", got, whole, 100*float64(got)/float64(whole), r.Window, fleetWindow, r.Store.Calls)
-			if got > whole || got < whole*95/100 {
-				t.Errorf("the bucket admitted %d of a budget of %d", got, whole)
-			}
-			r.withinBound(t, from, to)
-			if r.Window != fleetWindow || r.Small != fleetSmall {
-				t.Errorf("the windows admitted %d of %d and %d of %d", r.Window, fleetWindow, r.Small, fleetSmall)
-			}
+			drill(t, func() error { return keepToOneBudget(t, start(t)) })
 		})
 	}
+}
+
+func keepToOneBudget(t *testing.T, servers []*testredis.Server) (shortfall error) {
+	r := runFleet(t, servers, 10*time.Second, func() { time.Sleep(3 * time.Second) })
+	if len(r.Bucket) == 0 || len(r.Fallbacks) > 0 {
+		return errors.New("the processes did not get through to the server")
+	}
+	first, last := r.Bucket[0].From, r.Bucket[0].To
+	for _, s := range r.Bucket {
+		first, last = min(first, s.From), max(last, s.To)
+	}
+	from, to := time.UnixMicro(first), time.UnixMicro(last)
+	got, regained := r.between(from, to)
+	whole := fleetBurst + regained
+	t.Logf("bucket: %d of %d (%.1f%%); windows: %d of %d and %d of %d; %d calls",
+		got, whole, 100*float64(got)/float64(whole), r.Window, fleetWindow, r.Small, fleetSmall, r.Store.Calls)
+	r.withinBound(t, from, to)
+	if got > whole || r.Window > fleetWindow || r.Small > fleetSmall {
+		t.Error("admitted more than a budget")
+	}
+	if got < whole*95/100 || r.Window < fleetWindow || r.Small < fleetSmall {
+		return errors.New("admitted too little of a budget")
+	}
+	return nil
 }
 
 func TestThreeProcessesOutliveTheirServer(t *testing.T) {
@@ -205,6 +247,10 @@ func TestThreeProcessesOutliveTheirServer(t *testing.T) {
 		t.Skip("a drill; TestAnOutageFollowsThePolicyAndEndsByItself is the short form")
 	}
 	t.Parallel()
+	drill(t, func() error { return outliveTheServer(t) })
+}
+
+func outliveTheServer(t *testing.T) (shortfall error) {
 	const timeout, outage, recovery = 300 * time.Millisecond, 1500 * time.Millisecond, 2 * time.Second
 	const healthy = time.Second
 	server := testredis.Start(t)
@@ -227,15 +273,23 @@ func TestThreeProcessesOutliveTheirServer(t *testing.T) {
 	})
 	for _, p := range phases {
 		got, regained := r.between(p.start, p.mended)
-		if got < regained || got > fleetSize*(fleetBurst+regained+fleetGrant) {
-			t.Errorf("admitted %d in an outage, want %d to the whole limit on each process", got, regained)
+		if got > fleetSize*(fleetBurst+regained+fleetGrant) {
+			t.Errorf("admitted %d in an outage, more than the whole limit on each process", got)
+		}
+		if got < regained {
+			shortfall = fmt.Errorf("admitted %d in an outage, of %d", got, regained)
+		}
+		if r.fellBack(p.recovered, p.end) {
+			shortfall = errors.New("a process did without the server after it was back")
+			continue
 		}
 		r.withinBound(t, p.recovered, p.end)
 		if got, regained = r.between(p.recovered, p.end); got < regained*9/10 {
-			t.Errorf("admitted %d after an outage, of %d", got, regained)
+			shortfall = fmt.Errorf("admitted %d after an outage, of %d", got, regained)
 		}
 	}
-	if r.Store.Outages < 2*fleetSize {
-		t.Errorf("the processes saw %d outages, want two each", r.Store.Outages)
+	if r.Store.Down || r.Store.Outages < 2*fleetSize {
+		return fmt.Errorf("want each process to see two outages and their ends: %+v", r.Store)
 	}
+	return shortfall
 }

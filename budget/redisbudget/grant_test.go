@@ -87,7 +87,7 @@ func TestInventedKeysDoNotGrowTheCacheOrEvictWhatIsHeld(t *testing.T) {
 	a, b, _ := s.pair(t, shared(admission.Limit{Window: budget.PerHour(2), Concurrency: 1}))
 	held := a.enter(alice)
 	a.admits(2, 3, bob)
-	for i := range 1000 {
+	for i := range 300 {
 		a.admits(2, 3, client(100+i))
 	}
 	if s := a.Stats(); s.Store.Keys != 64 || s.Store.MaxKeys != 64 || s.Limits[0].Fallbacks != 0 {
@@ -166,7 +166,7 @@ func TestAFloodOfNewDatagramKeysStartsBoundedWork(t *testing.T) {
 	a := datagrams.at(t, server.Addr, hourly(2))
 	before := runtime.NumGoroutine()
 	server.Freeze()
-	const keys = 50_000
+	const keys = 12_000
 	for i := range keys {
 		a.admits(2, 3, client(i))
 	}

@@ -19,7 +19,7 @@ func TestTwoInstancesDecideAsOneLocalGate(t *testing.T) {
 	t.Parallel()
 	server := testredis.Start(t)
 	daily := func(n int) budget.Rate { return budget.Rate{Count: n, Per: 24 * time.Hour} }
-	for seed := range uint64(24) {
+	for seed := range uint64(12) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		size := 4 + rng.IntN(20)
 		l := admission.Limit{

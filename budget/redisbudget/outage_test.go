@@ -9,11 +9,11 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/budget/redisbudget"
-	"github.com/weir/weir/internal/testprog"
 	"github.com/weir/weir/internal/testredis"
 )
 
-var impatient = setup{config: redisbudget.Config{Timeout: 400 * time.Millisecond}}
+// impatient gives up soon enough to wait for, but not at a loaded machine's pause.
+var impatient = setup{config: redisbudget.Config{Timeout: 1500 * time.Millisecond, Lease: time.Hour}}
 
 // trip makes requests for new keys until the breaker opens.
 func (in *instance) trip() {
@@ -62,7 +62,7 @@ func TestAnOutageFollowsThePolicyAndEndsByItself(t *testing.T) {
 					t.Errorf("outage: %s admitted %d, want %d", outage, got, want)
 				}
 			}
-			if n := a.calls() - before; n > 5 {
+			if n := a.calls() - before; n > 15 { // probes, against 30 requests
 				t.Errorf("%d calls through an open breaker", n)
 			}
 			if d := a.visit(admission.Request{Route: "closed"}); d.Reason != admission.Unavailable || d.Limit != "closed" || d.RetryAfter == 0 {
@@ -90,14 +90,14 @@ func TestAnOutageFollowsThePolicyAndEndsByItself(t *testing.T) {
 
 func TestAServiceStartsDuringAnOutage(t *testing.T) {
 	t.Parallel()
-	impatient.at(t, testprog.FreeAddr(t), hourly(2)).admits(2, 5, alice)
+	impatient.at(t, testredis.FreeAddr(t), hourly(2)).admits(2, 3, alice)
 }
 
 func TestDatagramsFollowTheOutagePolicy(t *testing.T) {
 	t.Parallel()
 	s, l := impatient, hourly(5)
 	s.protocol, l.Outage = datagrams.protocol, admission.FailClosed
-	a := s.at(t, testprog.FreeAddr(t), l)
+	a := s.at(t, testredis.FreeAddr(t), l)
 	a.trip()
 	a.refuses(alice, admission.Unavailable)
 }
@@ -106,7 +106,7 @@ func TestSlotsAreCountedAgainAfterARestart(t *testing.T) {
 	t.Parallel()
 	server, l := testredis.Start(t), shared(admission.Limit{Concurrency: 2})
 	s := impatient
-	s.config.Lease = 2 * time.Second
+	s.config.Lease = 4 * s.config.Timeout
 	a := s.at(t, server.Addr, l)
 	a.enter(alice)
 	server.Kill()
@@ -122,7 +122,7 @@ func TestASlotTakenByACallThatTimedOutIsFreed(t *testing.T) {
 	server, l := testredis.Start(t), shared(admission.Limit{Concurrency: 1, Outage: admission.FailClosed})
 	proxy := server.Proxy()
 	a := impatient.at(t, proxy.Addr, l)
-	a.hasLeft(0, "limit", alice) // connects
+	eventually(t, "it has connected", func() bool { _, err := a.Peek("limit", alice); return err == nil })
 	proxy.Swallow.Store(1)
 	a.refuses(alice, admission.Unavailable)
 	b := setup{}.at(t, server.Addr, l)

@@ -188,9 +188,9 @@ func TestALiveInstanceRenewsItsSlotsAndACrashedOneLosesThem(t *testing.T) {
 	s.config.Lease, s.config.Timeout = lease, lease/4
 	a, b := s.on(t, doomed, l), setup{}.at(t, server.Addr, l)
 	a.enter(alice)
-	a.hasLeft(0, "limit", alice)
 	time.Sleep(2 * lease)
-	b.refuses(alice, admission.ClientConcurrency)
+	// A starved instance may be late, but one that does not renew never gets there.
+	eventually(t, "the slot outlives its first lease", func() bool { return b.from(alice).Reason == admission.ClientConcurrency })
 	doomed.Close()
 	eventually(t, "the slot lapses", func() bool { return b.from(alice).Admitted() })
 }

@@ -4,12 +4,14 @@ package testredis
 
 import (
 	"context"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -36,11 +38,37 @@ func Start(tb testing.TB, args ...string) *Server {
 
 func start(tb testing.TB, args []string) *Server {
 	tb.Helper()
-	s := &Server{Addr: testprog.FreeAddr(tb), tb: tb}
+	s := &Server{Addr: FreeAddr(tb), tb: tb}
 	s.args = append(args, "--bind", "127.0.0.1", "--port", port(s.Addr), "--dir", tb.TempDir())
 	s.Restart()
 	s.Admin = Client(tb, s.Addr)
 	return s
+}
+
+// Ports are taken in turn from a random start, so a process uses none twice.
+const firstPort, ports = 10_000, 20_000
+
+var (
+	portBase   = rand.Int64N(ports)
+	portsTried atomic.Int64
+)
+
+// FreeAddr returns a loopback address that nothing listens on. Its port is below
+// those that the system hands out, so no other test takes it before a server has
+// started or while one is dead.
+func FreeAddr(tb testing.TB) string {
+	tb.Helper()
+	for tries := 1; ; tries++ {
+		addr := "127.0.0.1:" + strconv.FormatInt(firstPort+(portBase+portsTried.Add(1))%ports, 10)
+		ln, err := net.Listen("tcp", addr)
+		if err == nil {
+			ln.Close()
+			return addr
+		}
+		if tries == 100 {
+			tb.Fatal(err)
+		}
+	}
 }
 
 func port(addr string) string {
@@ -113,10 +141,11 @@ func (s *Server) Keys() []string {
 	return keys
 }
 
-// Eventually fails the test unless done soon reports true.
+// Eventually fails the test unless done soon reports true. It outwaits the 30
+// seconds for which a sentinel that was starved of time does nothing.
 func Eventually(tb testing.TB, what string, done func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("gave up waiting until %s", what)
 		}
@@ -136,7 +165,7 @@ func Cluster(tb testing.TB) []*Server {
 	const masters, slots = 3, 16384
 	var nodes []*Server
 	for i := range masters {
-		bus := port(testprog.FreeAddr(tb))
+		bus := port(FreeAddr(tb))
 		s := Start(tb, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no")
 		s.Do("CLUSTER", "ADDSLOTSRANGE", i*slots/masters, (i+1)*slots/masters-1)
 		s.Do("CLUSTER", "SET-CONFIG-EPOCH", i+1)
