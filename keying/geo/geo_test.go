@@ -1,3 +1,6 @@
+// The database writer does not compile on 32-bit systems.
+//go:build !(386 || arm || mips || mipsle)
+
 package geo
 
 import (
