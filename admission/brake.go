@@ -65,7 +65,7 @@ func NewBrake(ctx context.Context, config BrakeConfig) (*Brake, error) {
 	}
 	b.publish(engaged, trail)
 	for _, c := range b.Status() {
-		b.log(ctx, "brake still engaged", c)
+		b.log(ctx, "weir: brake still engaged", c)
 	}
 	return b, nil
 }
@@ -166,7 +166,7 @@ func (b *Brake) Set(ctx context.Context, c BrakeChange) error {
 		}
 		// The change is saved, so it must hold here too. The trail and the
 		// log catch up at the next Sync.
-		b.logger().WarnContext(ctx, "brake saved but not read back", "error", err)
+		b.logger().WarnContext(ctx, "weir: brake saved but not read back", "error", err)
 	}
 	if c.Mode != BrakeReleased {
 		engaged[c.Tenant] = c
@@ -175,7 +175,7 @@ func (b *Brake) Set(ctx context.Context, c BrakeChange) error {
 		b.publish(engaged, nil)
 	} else {
 		b.publish(engaged, []BrakeChange{c})
-		b.log(ctx, "brake changed", c)
+		b.log(ctx, "weir: brake changed", c)
 	}
 	return nil
 }

@@ -52,9 +52,9 @@ func (b *Brake) Watch(ctx context.Context, interval time.Duration) {
 		cancel()
 		switch {
 		case err != nil && !failing && ctx.Err() == nil:
-			b.logger().ErrorContext(ctx, "brake store failing; the last known state holds", "error", err)
+			b.logger().ErrorContext(ctx, "weir: brake store failing; the last known state holds", "error", err)
 		case err == nil && failing:
-			b.logger().InfoContext(ctx, "brake store recovered")
+			b.logger().InfoContext(ctx, "weir: brake store recovered")
 		}
 		failing = err != nil
 	}
@@ -67,7 +67,7 @@ func (b *Brake) sync(ctx context.Context) error {
 	}
 	b.publish(engaged, changes)
 	for _, c := range changes {
-		b.log(ctx, "brake changed", c)
+		b.log(ctx, "weir: brake changed", c)
 	}
 	return nil
 }

@@ -172,7 +172,7 @@ func (c *compiler) compileRoutes(guardWide []*limit) {
 
 func (c *compiler) compileRoute(at string, r *Route, own, guardWide []*limit) {
 	if c.checkName(at+".name", r.Name) && c.routes[r.Name] != nil {
-		c.faults.Addf(at+".name", "%q is the name of an earlier route; give each its own", r.Name)
+		c.faults.Addf(at+".name", "%q is used twice; give each its own name", r.Name)
 	}
 	r.Class = oneOf(&c.faults, at+".class", r.Class, Normal, Critical, Isolated)
 	if r.Cost = cmp.Or(r.Cost, 1); r.Cost < 0 {
