@@ -38,7 +38,7 @@ func ParseRate(s string) (Rate, error) {
 	per := parsePeriod(strings.TrimSpace(period))
 	switch {
 	case err != nil || per <= 0:
-		return Rate{}, fmt.Errorf("%.64q: want COUNT/PERIOD, such as 10/s", s)
+		return Rate{}, fmt.Errorf("%.64q: want COUNT/PERIOD, such as 10/s, 5/m or 3/10s", s)
 	case n < 1 || n > 1<<31-1:
 		return Rate{}, fmt.Errorf("%.64q: want a count from 1 to 2147483647", s)
 	}

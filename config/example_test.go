@@ -36,7 +36,7 @@ http:
 	fmt.Println(err)
 	// Output:
 	// weir.yaml:3: http: "max_boddy": unknown key; did you mean max_body?
-	// weir.yaml:5: http.limits[0].rate: "10/sec0": want COUNT/PERIOD, such as 10/s
+	// weir.yaml:5: http.limits[0].rate: "10/sec0": want COUNT/PERIOD, such as 10/s, 5/m or 3/10s
 }
 
 // A server that follows its policy file, and takes its trusted proxies and its

@@ -105,33 +105,35 @@ func (t *table) vacancy(hash uint64, now int64) int {
 	if t.draining() && !t.shrink(now) {
 		return -1
 	}
-	// A table at its ceiling must choose between true counts to stay even. One
-	// that can still grow saves up its sweeps until there is no empty slot.
-	growing := len(t.slots) < int(t.max)
-	if len(t.slots) > 0 {
-		a, b := t.candidates(hash)
-		if i := t.emptier(a, b); i >= 0 && growing {
+	for len(t.slots) < int(t.max) {
+		// While it can, the table grows rather than reclaim the slot of a key
+		// that has only just lapsed, and is likely to be back.
+		if i := t.reclaim(hash, now-int64(time.Second)); i >= 0 {
 			return i
 		}
-		t.sweep(a, now)
-		t.sweep(b, now)
-		if i := t.emptier(a, b); i >= 0 {
-			return i
+		// Sizes are max halved some times, so that the last step is a large
+		// one too, and leaves the keys room to settle.
+		size := int(t.max)
+		for size/2 >= len(t.slots)+len(t.slots)/2 && size/2 >= 2*groupSlots {
+			size /= 2
+		}
+		if !t.rebuild(size, now) {
+			break
 		}
 	}
-	if !growing {
+	return t.reclaim(hash, now)
+}
+
+// reclaim is vacancy at the table's present size, counting the slots that had
+// lapsed by a given time as empty.
+func (t *table) reclaim(hash uint64, by int64) int {
+	if len(t.slots) == 0 {
 		return -1
 	}
-	// Sizes are max halved some times, so that the last step is a large one
-	// too, and leaves the keys room to settle.
-	size := int(t.max)
-	for size/2 >= len(t.slots)+len(t.slots)/2 && size/2 >= 2*groupSlots {
-		size /= 2
-	}
-	if !t.rebuild(size, now) {
-		return -1
-	}
-	return t.vacancy(hash, now)
+	a, b := t.candidates(hash)
+	t.sweep(a, by)
+	t.sweep(b, by)
+	return t.emptier(a, b)
 }
 
 // emptier returns an empty slot of the group that has more, or -1.
