@@ -2,7 +2,7 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CURDIR)/.tools/$(GOLANGCI_VERSION)/golangci-lint
 INTEROP := internal/interop
 
-ROUNDS ?= 5
+ROUNDS ?= 7
 FUZZTIME ?= 1m
 SOAK ?= 1m
 
@@ -53,7 +53,7 @@ fuzz:
 	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \
 		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\).*/\1/p' $$file); do \
 			echo "$$(dirname $$file) $$target"; \
-			go -C $$(dirname $$file) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+			go -C $$(dirname $$file) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 50x; \
 		done; \
 	done
 
