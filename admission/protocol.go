@@ -30,13 +30,13 @@ type Protocol struct {
 
 // DefaultLimits returns the limits of a policy that has none. They suit a
 // web server: a browser loading 150 assets at once passes, and so does an
-// office behind one address. Later releases may tune them.
+// office of 50 behind one address. Later releases may tune them.
 func DefaultLimits() []Limit {
 	tenth := budget.Reserve{Percent: 10}
 	return []Limit{
-		{Name: "address", By: ByAddress, Rate: budget.PerSecond(200), Burst: 1500, Concurrency: 512, Reserve: tenth},
-		{Name: "network", By: ByNetwork, Rate: budget.PerSecond(800), Burst: 6000, Reserve: tenth},
-		{Name: "site", By: ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48, Rate: budget.PerSecond(3200), Burst: 24000, Reserve: tenth},
+		{Name: "address", By: ByAddress, Rate: budget.PerSecond(200), Burst: 700, Concurrency: 512, Reserve: tenth},
+		{Name: "network", By: ByNetwork, Rate: budget.PerSecond(800), Burst: 2800, Reserve: tenth},
+		{Name: "site", By: ByNetwork, IPv4Prefix: 20, IPv6Prefix: 48, Rate: budget.PerSecond(3200), Burst: 11200, Reserve: tenth},
 		{Name: "server", By: ByGlobal, Concurrency: 4096, Reserve: tenth},
 	}
 }

@@ -36,9 +36,9 @@ end`
 var perSecond = regexp.MustCompile(`Requests/sec:\s+([\d.]+)`)
 
 // throughput runs wrk on core 1 for some seconds.
-func throughput(b *testing.B, url string, seconds int) float64 {
+func throughput(b *testing.B, url, clients string, seconds int) float64 {
 	script := filepath.Join(b.TempDir(), "clients.lua")
-	if err := os.WriteFile(script, []byte(manyClients), 0o600); err != nil {
+	if err := os.WriteFile(script, []byte(clients), 0o600); err != nil {
 		b.Fatal(err)
 	}
 	out, err := exec.Command("taskset", "-c", "1", testprog.Find(b, "wrk"), "-t1", "-c32", fmt.Sprint("-d", seconds), "-s", script, url).CombinedOutput()
@@ -54,12 +54,17 @@ func throughput(b *testing.B, url string, seconds int) float64 {
 // guardings take turns for a second each, and each is compared with the
 // unguarded second of its own round.
 func BenchmarkThroughput(b *testing.B) {
-	const rounds = 40
-	url, rates := start(b), map[string][]float64{}
+	b.Run("4096-clients-behind-a-proxy", func(b *testing.B) { compareThroughput(b, start(b), manyClients) })
+	b.Run("one-client", func(b *testing.B) { compareThroughput(b, start(b)+"raised/", "") })
+}
+
+func compareThroughput(b *testing.B, url, clients string) {
+	const rounds = 30
+	rates := map[string][]float64{}
 	for round := range rounds {
 		for i := range guardings {
 			g := guardings[(round+i)%len(guardings)]
-			rates[g] = append(rates[g], throughput(b, url+g, 1))
+			rates[g] = append(rates[g], throughput(b, url+g, clients, 1))
 		}
 	}
 	for _, g := range guardings {
@@ -98,7 +103,7 @@ func BenchmarkOverload(b *testing.B) {
 	const work, duration = "?500", 20 * time.Second
 	var capacity int
 	b.Run("capacity", func(b *testing.B) {
-		capacity = int(throughput(b, start(b)+"unguarded"+work, 5))
+		capacity = int(throughput(b, start(b)+"unguarded"+work, "", 5))
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(float64(capacity), "req/s")
 	})

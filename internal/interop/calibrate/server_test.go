@@ -45,20 +45,28 @@ func server() http.Handler {
 		}
 		_, _ = io.WriteString(w, "hello\n")
 	})
-	guard, err := httpguard.New(httpguard.Config{Proxies: keying.Proxies{TrustedProxies: []string{"127.0.0.1"}}}, quiet)
-	if err != nil {
-		log.Fatal(err)
-	}
 	client := func(r *http.Request) (string, error) {
 		if forwarded := r.Header.Get("X-Forwarded-For"); forwarded != "" {
 			return forwarded, nil
 		}
 		return httprate.KeyByIP(r) //nolint:staticcheck // these clients connect directly
 	}
-	// httprate gets the sustained rate of weir's default limit by address.
-	perSecond := admission.DefaultLimits()[0].Rate.Count
-	handlers := map[string]http.Handler{
-		"/weir": guard.Wrap(app), "/unguarded": app, "/httprate": httprate.LimitBy(perSecond, time.Second, client)(app),
+	// Under /raised/ the rates are high enough for one client to fill the server.
+	handlers := map[string]http.Handler{}
+	for prefix, factor := range map[string]int{"/": 1, "/raised/": 10_000} {
+		limits := admission.DefaultLimits()
+		for i := range limits {
+			limits[i].Rate.Count, limits[i].Burst = factor*limits[i].Rate.Count, factor*limits[i].Burst
+		}
+		guard, err := httpguard.New(httpguard.Config{
+			Policy: admission.Policy{Limits: limits}, Proxies: keying.Proxies{TrustedProxies: []string{"127.0.0.1"}},
+		}, quiet)
+		if err != nil {
+			log.Fatal(err)
+		}
+		handlers[prefix+"weir"], handlers[prefix+"unguarded"] = guard.Wrap(app), app
+		// httprate gets the sustained rate of weir's limit by address.
+		handlers[prefix+"httprate"] = httprate.LimitBy(limits[0].Rate.Count, time.Second, client)(app)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handlers[r.URL.Path].ServeHTTP(w, r) })
 }
