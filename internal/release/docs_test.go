@@ -7,10 +7,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/weir/weir/admission"
 	"github.com/weir/weir/config"
 )
 
@@ -134,5 +136,12 @@ func TestLinksResolveAndTheReadmeListsEveryPage(t *testing.T) {
 				t.Errorf("%s: broken link %s", filepath.Base(page), m[0][1:])
 			}
 		}
+	}
+}
+
+func TestThePublishedDefaultsAreTheDefaults(t *testing.T) {
+	published, err := config.Parse("weir.yaml", []byte(fenced.FindStringSubmatch(read(t, root+"/docs/performance.md"))[2]))
+	if err != nil || !reflect.DeepEqual(published.HTTP.Limits, admission.DefaultLimits()) {
+		t.Errorf("%+v, %v", published.HTTP.Limits, err)
 	}
 }
