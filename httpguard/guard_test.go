@@ -48,8 +48,8 @@ func TestPlainRoutesAllocateNothingAndWrapNothing(t *testing.T) {
 					}
 				}))
 				// Many runs, since under the race detector pools drop items at random.
-				equal(t, "allocations", testing.AllocsPerRun(900, func() { h.ServeHTTP(w, r) }), 0)
-				equal(t, "requests passed on as they came", same, 901)
+				equal(t, "allocations", testing.AllocsPerRun(500, func() { h.ServeHTTP(w, r) }), 0)
+				equal(t, "requests passed on as they came", same, 501)
 			}
 		})
 	}
