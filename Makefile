@@ -30,10 +30,13 @@ lint: $(GOLANGCI)
 $(GOLANGCI):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 
+# The packages left out link SQLite, which would take most of the time.
+CROSS = $$(go list ./... | grep -v -e /examples/jobs -e /internal/testdb)
+
 cross:
-	GOOS=windows go build ./...
-	GOOS=darwin GOARCH=arm64 go build ./...
-	GOOS=linux GOARCH=386 go build ./...
+	GOOS=windows go build $(CROSS)
+	GOOS=darwin GOARCH=arm64 go build $(CROSS)
+	GOOS=linux GOARCH=386 go build $(CROSS)
 
 # Rounds, not -count, so that a slow spell of the machine falls on all limiters.
 bench:

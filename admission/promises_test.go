@@ -263,7 +263,11 @@ var manners = map[string]func(*trial) error{"serially": (*trial).serially, "conc
 
 // firstBreach runs seeded trials until one fails.
 func firstBreach(build builder, run func(*trial) error) error {
-	for seed := range uint64(300) {
+	trials := uint64(300)
+	if testing.Short() {
+		trials = 40
+	}
+	for seed := range trials {
 		rng, s := rand.New(rand.NewPCG(seed, 0)), make(script, 2500)
 		for i := range s {
 			s[i] = byte(rng.Uint32())
@@ -303,7 +307,11 @@ func TestTheTrialsCatchLimitersThatDoNot(t *testing.T) {
 }
 
 func TestMutatedTransitionsKeepThePromises(t *testing.T) {
-	for i, s := range testcorpus.Transitions() {
+	scripts := testcorpus.Transitions()
+	if testing.Short() {
+		scripts = scripts[:100]
+	}
+	for i, s := range scripts {
 		if err := newTrial(s, newGateSubject).serially(); err != nil {
 			t.Fatalf("script %d: %v", i, err)
 		}
