@@ -101,7 +101,7 @@ func (pr Protocol) compile(p Policy) (*Snapshot, error) {
 
 func (c *compiler) unlessStrict(setting, remedy string) {
 	if c.policy.Strict {
-		c.faults.Addf(setting, "left to its default, but strict is set; %s", remedy)
+		c.faults.AddDefaulted(setting, remedy)
 	}
 }
 

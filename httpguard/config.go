@@ -137,10 +137,10 @@ func (c Config) compile(overflow map[string]http.Handler, faults *fault.List) (C
 		faults.Addf("routes", "Policy.Routes is set; put HTTP routes in Config.Routes")
 	}
 	if c.Strict && c.MaxBody == 0 {
-		faults.Addf("max_body", "left to its default, but strict is set; set it to a size or to none")
+		faults.AddDefaulted("max_body", "set it to a size or to none")
 	}
 	if c.Strict && c.BodyTimeout == 0 {
-		faults.Addf("body_timeout", "left to its default, but strict is set; set it to a duration or to none")
+		faults.AddDefaulted("body_timeout", "set it to a duration or to none")
 	}
 	base := Route{MaxBody: c.MaxBody, BodyTimeout: c.BodyTimeout, FailureStatuses: c.FailureStatuses}
 	base.inherit("", Route{MaxBody: defaultMaxBody, BodyTimeout: defaultBodyTimeout, FailureStatuses: []Status{401, 403}}, faults)

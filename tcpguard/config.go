@@ -116,7 +116,7 @@ func (c Config) compile(sniffs bool) (*rules, fault.List) {
 	// A ceiling that is not in use may be left out even of a strict policy.
 	defaulted := func(name string, unset, used bool) bool {
 		if unset && used && c.Strict {
-			faults.Addf(name, "left to its default, but strict is set; set it")
+			faults.AddDefaulted(name, "set it")
 		}
 		return unset
 	}

@@ -197,7 +197,7 @@ func (k *checker) sessions(s Sessions) *Sessions {
 func fill[T comparable](k *checker, setting string, v *T, usual T) {
 	var zero T
 	if *v == zero && k.strict {
-		k.Addf(setting, "left to its default, but strict is set; set it")
+		k.AddDefaulted(setting, "set it")
 	}
 	*v = cmp.Or(*v, usual)
 }

@@ -32,6 +32,11 @@ func (l *List) Addf(setting, format string, args ...any) {
 	*l = append(*l, &Error{setting, fmt.Sprintf(format, args...)})
 }
 
+// AddDefaulted records that a strict policy leaves setting to its default.
+func (l *List) AddDefaulted(setting, remedy string) {
+	l.Addf(setting, "left to its default, but strict is set; %s", remedy)
+}
+
 // Add records the faults in err as lying under prefix: "rate" under
 // "limits[1]" becomes "limits[1].rate", and "[1]" under "limits" becomes
 // "limits[1]". Any other error becomes a fault of prefix itself, and nil is
