@@ -30,9 +30,7 @@ var units = [...]struct {
 	length time.Duration
 }{{"d", day}, {"h", time.Hour}, {"m", time.Minute}, {"s", time.Second}, {"ms", time.Millisecond}}
 
-// ParseRate parses COUNT/PERIOD. The period is a unit (ms, s, m, h or d), a
-// whole number of one, or any other form that [time.ParseDuration] accepts.
-func ParseRate(s string) (Rate, error) {
+func parseRate(s string) (Rate, error) {
 	count, period, _ := strings.Cut(s, "/")
 	n, err := strconv.ParseUint(strings.TrimSpace(count), 10, 64)
 	per := parsePeriod(strings.TrimSpace(period))
@@ -79,10 +77,12 @@ func (r Rate) String() string {
 // MarshalText implements [encoding.TextMarshaler].
 func (r Rate) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
-// UnmarshalText implements [encoding.TextUnmarshaler]. Empty text is the zero Rate.
+// UnmarshalText implements [encoding.TextUnmarshaler]. The period is a unit (ms,
+// s, m, h or d), a whole number of one, or any other form that
+// [time.ParseDuration] accepts. Empty text is the zero Rate.
 func (r *Rate) UnmarshalText(text []byte) (err error) {
 	if *r = (Rate{}); len(text) > 0 {
-		*r, err = ParseRate(string(text))
+		*r, err = parseRate(string(text))
 	}
 	return err
 }
