@@ -21,6 +21,7 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		s.noteUntrusted()
 	}
 	in.Route, in.Cached = rt.name, rt.cacheable(r)
+	in.Endpoint.Method, in.Endpoint.Path = r.Method, r.URL.Path
 
 	watchBody, m := false, s.meteringOf(rt)
 	if r.ContentLength != 0 {

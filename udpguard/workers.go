@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/overload"
-	"github.com/weir/weir/keying"
 )
 
 // workers are the slots in which one call of Serve runs its handlers. The line
@@ -17,9 +16,6 @@ import (
 type workers struct{ pool overload.Pool }
 
 const forever = 365 * 24 * time.Hour
-
-// nobody holds every worker, so the pool rations none of them.
-var nobody keying.Key
 
 // resize leaves the line unbounded, since whoever joins it has been admitted.
 // It is hasRoom that keeps the backlog to its size. With keep, a quarter of the
@@ -36,14 +32,15 @@ func (w *workers) hasRoom(size int) bool { return w.pool.Stats().Waiting < size 
 
 // claim takes a worker and returns nil, or else returns a place in the line.
 func (w *workers) claim(class overload.Class) *overload.Waiter {
+	caller := &overload.Caller{Class: class} // in no group, so that the pool rations nothing
 	w.pool.Lock()
-	if w.pool.HasRoom(class, nobody, false, 0) {
-		w.pool.Take(nobody, nil, 0)
+	if w.pool.HasRoom(caller, false, 0) {
+		w.pool.Take(caller, nil, 0)
 		w.pool.Unlock()
 		return nil
 	}
 	w.pool.Unlock()
-	place, _ := w.pool.Join(&overload.Caller{Class: class}, int64(forever), 0)
+	place, _ := w.pool.Join(caller, int64(forever), 0)
 	return place
 }
 
@@ -52,7 +49,7 @@ func (w *workers) claim(class overload.Class) *overload.Waiter {
 func (w *workers) reclaim() {
 	w.pool.Lock()
 	defer w.pool.Unlock()
-	w.pool.Take(nobody, nil, 0)
+	w.pool.Take(&overload.Caller{}, nil, 0)
 }
 
 func (w *workers) release() {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/endpoint"
 	"github.com/weir/weir/internal/screen"
 	"github.com/weir/weir/keying"
 )
@@ -19,6 +20,8 @@ type Input struct {
 	Cost  int
 	At    int64
 	Bytes int // for the limits of that unit, such as a datagram's size
+
+	Endpoint endpoint.Request // for auto limits; the engine fills in its Route
 
 	Session keying.Key // for the limits by session, which leave a request without one alone
 

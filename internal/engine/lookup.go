@@ -155,8 +155,8 @@ func (e *Engine) judgeAlone(c *charge, critical bool, st *Standing) {
 		if critical {
 			class = overload.Critical
 		}
-		pool := l.Pool.Stats()
-		if st.InFlight, st.Slots = pool.Busy, pool.Cap; met.Verdict == tracker.Admit && !l.Pool.Fits(class, c.holder()) {
+		pool, caller := l.Pool.Stats(), c.caller(class)
+		if st.InFlight, st.Slots = pool.Busy, pool.Cap; met.Verdict == tracker.Admit && !l.Pool.Fits(&caller) {
 			met.Verdict = tracker.Busy
 		}
 	}

@@ -32,6 +32,8 @@ type charge struct {
 }
 
 type chargeState struct {
+	endpoint *overload.Endpoint // in the limit's pool
+
 	role    role
 	shadow  bool
 	verdict tracker.Verdict
@@ -100,9 +102,10 @@ type stage struct {
 	now      int64
 	quota    *Quota // or nil
 
-	refuser    *Limit // the limit that the decision names
-	wait       int64  // the refuser's
-	overflowed *Limit // one that had no room for the key
+	refuser    *Limit             // the limit that the decision names
+	wait       int64              // the refuser's
+	shedFrom   *overload.Endpoint // in the refuser's pool
+	overflowed *Limit             // one that had no room for the key
 
 	blocked *charge // the one to wait for
 	waits   *waits  // or nil
@@ -235,7 +238,7 @@ func (st *stage) end() {
 		st.leaveLines()
 	}
 	if st.Reason == Overloaded {
-		st.RetryAfter = st.refuser.Pool.Refuse(st.now)
+		st.RetryAfter = st.refuser.Pool.Refuse(st.shedFrom, st.now)
 	}
 }
 
@@ -310,7 +313,7 @@ func (st *stage) refuse(c *charge, verdict tracker.Verdict, wait int64) (describ
 		return false
 	}
 	st.Decision, st.refuser, st.wait = c.limit.refusal(verdict, wait), c.limit, rank
-	st.Shadow = c.shadow
+	st.Shadow, st.shedFrom = c.shadow, c.endpoint
 	return st.quota != nil && !c.shadow
 }
 

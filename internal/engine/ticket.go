@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir/internal/brake"
+	"github.com/weir/weir/internal/endpoint"
 	"github.com/weir/weir/internal/overload"
 	"github.com/weir/weir/keying"
 )
@@ -47,6 +48,7 @@ type record struct {
 	priority                   keying.Priority // an identity's
 	addr                       netip.Addr
 	session                    keying.Key
+	endpoint                   endpoint.Request
 	cost, bytes                int
 	quota                      *Quota // nil if it is not measured
 	ownQuota                   Quota
@@ -69,6 +71,7 @@ var records = sync.Pool{New: func() any { return new(record) }}
 
 func (rec *record) begin(ctx context.Context, rt *Route, in *Input) {
 	rec.ctx, rec.priority, rec.bytes, rec.session = ctx, "", in.Bytes, in.Session
+	rec.endpoint = in.Endpoint
 	rec.route, rec.started = rt, rt.snapshot.engine.instant(in.At)
 	rec.addr, rec.cost, rec.quota = in.Addr, in.Cost, in.Quota
 	if in.Measure && in.Quota == nil {
@@ -128,6 +131,21 @@ func (t Ticket) Judge(failed bool) {
 // Release frees the request's slots in the guard-wide limits.
 func (t Ticket) Release() {
 	t.settle(false, false, func(l *Limit) bool { return l.GuardWide && !l.Spec.Failures() })
+}
+
+// Stream tells the request's auto limits that its answer has begun to stream.
+func (t Ticket) Stream() {
+	rec := t.lock()
+	if rec == nil {
+		return
+	}
+	defer rec.mu.Unlock()
+	for i := range rec.charges {
+		if c := &rec.charges[i]; c.heldSlot && c.limit.Auto() {
+			caller := c.caller(overload.Normal)
+			c.limit.Pool.Stream(&c.slot, &caller)
+		}
+	}
 }
 
 // FreeSlots frees all that the request holds but its failure budgets, as Done would.

@@ -80,13 +80,8 @@ func (c *charge) caller(class overload.Class) (caller overload.Caller) {
 	case share.Identity != "":
 		caller = overload.ByKey(c.sharer)
 	}
-	caller.Class = class
+	caller.Class, caller.Endpoint = class, c.endpoint
 	return caller
-}
-
-func (c *charge) holder() keying.Key {
-	caller := c.caller(overload.Normal)
-	return caller.Holder()
 }
 
 // judgeTurn amends a tracker's verdict on a limit that has a line, so that nobody
@@ -122,8 +117,15 @@ func (st *stage) judgeTurn(c *charge) {
 func (st *stage) judgeSlot(c *charge) {
 	p := st.placeIn(lineOf{c.limit, true})
 	called := func() bool { return p != nil && p.State() == overload.Called }
+	if p != nil {
+		c.endpoint = p.Endpoint()
+	} else {
+		st.record.endpoint.Route = st.record.route.Name
+		c.endpoint = c.limit.Pool.Find(&st.record.endpoint, keying.Host(st.record.addr), st.now)
+	}
+	caller := c.caller(st.class)
 	// HasRoom may raise the cap, and so call this very waiter.
-	if !called() && !c.limit.Pool.HasRoom(st.class, c.holder(), c.shadow, st.now) && !called() {
+	if !called() && !c.limit.Pool.HasRoom(&caller, c.shadow, st.now) && !called() {
 		c.verdict, c.inPool = tracker.Busy, true
 	}
 }
@@ -134,7 +136,8 @@ func (st *stage) takeSlot(c *charge) {
 	if p := st.placeIn(lineOf{c.limit, true}); p != nil {
 		w = p.Waiter
 	}
-	c.slot, c.heldSlot, st.holds = c.limit.Pool.Take(c.holder(), w, st.now), true, true
+	caller := c.caller(st.class)
+	c.slot, c.heldSlot, st.holds = c.limit.Pool.Take(&caller, w, st.now), true, true
 }
 
 // canWait reports whether a charge that cannot be made now may be in time.

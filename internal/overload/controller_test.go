@@ -204,7 +204,7 @@ func TestAHundredThousandWouldBeWaitersStayWithinTheBound(t *testing.T) {
 	var pool Pool
 	var turns Turns
 	pool.Configure(Terms{Max: 1, Wait: time.Hour, MaxWaiting: 1000})
-	pool.Take(keying.Key{}, nil, 1)
+	pool.Take(&Caller{}, nil, 1)
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 100_000 {
 		host := keying.Host(clients(1, 1<<16)(random))

@@ -21,6 +21,9 @@ func rationed(slots int) int {
 // ration returns how many rationed slots one holder may have, while some are free.
 func ration(free int) int { return (free + 255) / 256 }
 
+// nobody is the holder of a slot that is not rationed.
+var nobody keying.Key
+
 // holders counts the rationed slots of each holder.
 type holders map[keying.Key]int
 

@@ -61,13 +61,17 @@ type Waiter struct {
 	since      int64
 	caller     keying.Key // in Turns, its narrowest group
 	holder     keying.Key // in a Pool, its widest
-	counted    bool       // the slot that is kept for it is among its holder's
+	endpoint   *Endpoint  // in a Pool
+	slot       Slot       // that is kept for it
 	prev, next *Waiter
 }
 
 func newWaiter(rank Rank, cost, now int64) *Waiter {
 	return &Waiter{Wake: make(chan struct{}, 1), rank: rank, cost: cost, since: now}
 }
+
+// Endpoint returns the endpoint of a waiter in a pool.
+func (w *Waiter) Endpoint() *Endpoint { return w.endpoint }
 
 // State returns the waiter's state.
 func (w *Waiter) State() State { return State(w.state.Load()) }

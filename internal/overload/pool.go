@@ -1,17 +1,19 @@
 package overload
 
 import (
-	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/endpoint"
 	"github.com/weir/weir/internal/tracker"
 	"github.com/weir/weir/keying"
 )
 
 // Terms are a pool's settings.
 type Terms struct {
-	// An Auto pool finds its cap between Min and Max. Any other has Max slots.
+	// Every pool has at most Max slots. An Auto pool also caps the endpoints that are
+	// overloaded, at no less than Min.
 	Auto     bool
 	Min, Max int
 	Reserve  tracker.Reserve
@@ -25,168 +27,194 @@ type Terms struct {
 // A Pool is the slots of one global limit, and the line for them. A slot that
 // comes free goes straight to a waiter, so no newcomer can take it first.
 //
-// HasRoom and Take need the pool to be locked, so that a request can take a slot
-// and its other charges all or none. The other methods lock it themselves.
+// Find, HasRoom and Take need the pool to be locked, so that a request can take a
+// slot and its other charges all or none. The other methods lock it themselves.
 type Pool struct {
 	sync.Mutex
+	terms    Terms
 	busy     int // slots in use, or kept for a waiter that has been called
-	cap      int
-	ordinary int // cap, less the reserve
+	ceiling  int // Max, or less while memory is short
+	reserved int // of those, for critical work
 	taken    uint64
-	released uint64
-	held     float64 // the recent mean time for which a slot is held
-	now      int64   // the latest time seen
+	now      int64 // the latest time seen
+	holders  holders
 
-	terms   Terms
-	control controller
-	line    line
-	usage   usage
-	holders holders
+	only      Endpoint // of a fixed pool
+	endpoints endpoint.Tree[Endpoint]
+	active    []*Endpoint // those that have had requests lately
+	control   controller
 
-	// A shortage begins when a request finds no slot. It ends when none has for
-	// a while, or for as long as nobody is refused, when the line has emptied.
-	shortFrom, shortUntil int64
-	refusing              bool
+	queued   []*Endpoint // those that have waiters
+	waiting  int
+	onCall   func(*Waiter) // for simulations, which have no goroutines to wake
+	passed   int           // times that a class has gone ahead of a lower one
+	usage    usage
+	shortage shortage
+
+	announced Overload   // the one that has begun and not ended, if its Cause is set
+	news      []Overload // yet to be logged
+	hasNews   atomic.Bool
 }
 
 // A Slot is one that has been taken.
 type Slot struct {
-	Since    int64
-	busy     int    // how many were in use with it
-	released uint64 // the pool's count then
-	counted  bool   // among its caller's holdings
+	Since     int64
+	endpoint  *Endpoint
+	epochs    [2]uint32
+	counted   bool // among its holder's ration
+	streaming bool
+	lengthy   bool
 }
+
+// Lengthy reports whether the request may well take over 200 µs. A shorter one is
+// not worth more effort, since to refuse it would save little.
+func (s Slot) Lengthy() bool { return s.lengthy }
 
 // Configure puts new terms in force. Slots in use stay in use.
 func (p *Pool) Configure(t Terms) {
 	p.Lock()
 	defer p.Unlock()
-	if !p.terms.Auto {
-		p.control = controller{cap: max(firstCap, p.busy)}
-	}
-	p.terms, p.control.min, p.control.max = t, t.Min, t.Max
-	p.adjust()
-}
-
-// adjust follows the controller, and gives the free slots to waiters. The
-// controller's cap is for ordinary work, so the reserve comes on top of it.
-func (p *Pool) adjust() {
-	r := p.terms.Reserve
-	if p.cap = p.terms.Max; p.terms.Auto {
-		withReserve := (int64(p.control.limit())*100+99-int64(r.Percent))/int64(100-r.Percent) + int64(r.Count)
-		p.cap = int(min(withReserve, int64(p.terms.Max)))
-	}
-	p.ordinary = max(p.cap-int(r.Of(int64(p.cap))), 1)
+	p.terms, p.control.min = t, t.Min
+	p.setCeiling(t.Max)
 	p.callWaiters()
 }
 
-func (p *Pool) callWaiters() {
-	for p.line.len > 0 && p.free(p.line.lanes[0].rank.class()) > 0 {
-		var w *Waiter
-		if p.free(Low) > 0 {
-			w = p.choose(p.line.next())
-		}
-		for i := 0; w == nil && i < len(p.line.lanes); i++ {
-			w = p.choose(&p.line.lanes[i])
-		}
-		if w == nil {
-			return
-		}
-		p.line.remove(w)
-		w.counted = p.occupy(w.holder)
-		w.set(Called)
+func (p *Pool) setCeiling(slots int) {
+	p.ceiling = slots
+	p.reserved = min(int(p.terms.Reserve.Of(int64(slots))), slots-1)
+}
+
+// advance brings the pool up to now.
+func (p *Pool) advance(now int64) {
+	p.now = max(p.now, now)
+	if !p.terms.Auto {
+		return
+	}
+	// MEMORY: ceiling := min(p.terms.Max, max(p.memory.Slots(p.busy, p.now), p.terms.Min)); call setCeiling if that differs.
+	p.control.step(p.now)
+	if p.announced.Cause != None {
+		p.announceEnd()
 	}
 }
 
-// choose returns the lane's next waiter, or nil if that may not have a slot. They
-// go in order while that is prompt. Once it is not, serving the oldest would make
-// everybody late, so the newest goes first.
-func (p *Pool) choose(ln *lane) *Waiter {
-	first, second := ln.oldest, ln.newest
-	if p.now-first.since > p.usualWait()/2 {
-		first, second = second, first
+// Find returns the endpoint of a request.
+func (p *Pool) Find(r *endpoint.Request, client keying.Key, now int64) *Endpoint {
+	if !p.terms.Auto {
+		return &p.only
 	}
-	for _, w := range [...]*Waiter{first, second} {
-		if p.fits(w.rank.class(), w.holder) {
-			return w
-		}
+	leaf := p.endpoints.Find(r, client, now)
+	e := &leaf.State
+	if !e.listed {
+		e.leaf = leaf
+		p.list(e)
 	}
-	return nil
+	return e
 }
 
-func (p *Pool) free(c Class) int {
-	if c == Critical {
-		return p.cap - p.busy
+func (p *Pool) endpointOf(c *Caller) *Endpoint {
+	if c.Endpoint == nil {
+		return &p.only
 	}
-	return p.ordinary - p.busy
+	return c.Endpoint
 }
 
-// untilMax returns the ordinary slots that would be free if the cap were the most
-// that it can be. The ration goes by that, so it keeps nobody from a lower auto cap.
-func (p *Pool) untilMax() int { return p.free(Low) + p.terms.Max - p.cap }
-
-// fits reports whether a holder may take a slot.
-func (p *Pool) fits(c Class, holder keying.Key) bool {
-	free := p.untilMax()
-	return p.free(c) > 0 && (c == Critical || free > rationed(p.terms.Max) || p.holders[holder] < ration(free))
+// HasRoom reports whether a caller can take a slot now. In shadow mode the cap holds
+// nobody back, so the controller cannot try it out.
+func (p *Pool) HasRoom(c *Caller, shadow bool, now int64) bool {
+	e := p.endpointOf(c)
+	p.control.shadow = shadow
+	p.control.age(e, max(p.now, now))
+	p.advance(now)
+	if p.waiting > 0 {
+		p.callWaiters()
+	}
+	if p.fits(c.Class, c.Holder(), e) {
+		return true
+	}
+	p.control.round.bound = p.control.round.bound || e.strained
+	p.announceStart(e)
+	return false
 }
 
-// occupy uses a slot, and reports whether it counts against the holder's ration.
-func (p *Pool) occupy(holder keying.Key) (counted bool) {
-	if p.busy++; p.untilMax() >= rationed(p.terms.Max) || holder == (keying.Key{}) {
+// Fits locks the pool, and reports whether c could take a slot as things stand. If it
+// has no endpoint, it is taken for a request that is not overloaded.
+func (p *Pool) Fits(c *Caller) bool {
+	p.Lock()
+	defer p.Unlock()
+	return p.fits(c.Class, c.Holder(), p.endpointOf(c))
+}
+
+func (p *Pool) fits(c Class, holder keying.Key, e *Endpoint) bool {
+	if e.strained && p.terms.Auto && p.control.busy >= p.capFor(c) {
 		return false
 	}
-	p.holders.add(holder)
-	return true
+	if c == Critical {
+		return p.busy < p.ceiling
+	}
+	free := p.untilMax()
+	return p.busy < p.ceiling-p.reserved && (free > rationed(p.terms.Max) || p.holders[holder] < ration(free))
 }
 
-func (p *Pool) vacate(holder keying.Key, counted bool) {
-	if p.busy--; counted {
+// capFor returns the cap of the strained endpoints. The controller's is for ordinary
+// work, so the reserve comes on top of it.
+func (p *Pool) capFor(c Class) int {
+	slots, r := p.control.limit(), p.terms.Reserve
+	if c == Critical {
+		slots = (slots*100+99-r.Percent)/(100-r.Percent) + r.Count
+	}
+	return slots
+}
+
+// untilMax returns the ordinary slots that are free, were memory no concern.
+func (p *Pool) untilMax() int { return p.terms.Max - p.reserved - p.busy }
+
+// Take takes a slot: the one kept for w if that has been called, or else a free one.
+func (p *Pool) Take(c *Caller, w *Waiter, now int64) Slot {
+	p.taken++
+	p.now = max(p.now, now)
+	if w != nil && w.State() == Called {
+		w.state.Store(uint32(served))
+		w.slot.Since = now
+		return w.slot
+	}
+	e := p.endpointOf(c)
+	e.round.asked++
+	return p.occupy(e, c.Holder())
+}
+
+func (p *Pool) occupy(e *Endpoint, holder keying.Key) Slot {
+	p.busy++
+	s := Slot{Since: p.now, endpoint: e, lengthy: e.long == 0 || e.long > float64(200*time.Microsecond)}
+	if p.untilMax() < rationed(p.terms.Max) && holder != (keying.Key{}) {
+		p.holders.add(holder)
+		s.counted = true
+	}
+	if e != &p.only {
+		e.admitted++
+		s.epochs = p.control.begin(e, p.now)
+	}
+	return s
+}
+
+// vacate stops counting a slot against the ceiling.
+func (p *Pool) vacate(s *Slot, holder keying.Key) {
+	if s.streaming {
+		return
+	}
+	p.busy--
+	if s.counted {
 		p.holders.remove(holder)
 	}
 }
 
-func (p *Pool) usualWait() int64 {
-	if p.terms.AutoWait {
-		return max(int64(2*p.control.serviceTime(p.held)), int64(time.Millisecond))
-	}
-	return int64(p.terms.Wait)
-}
-
-// grace is how long a shortage may last before it counts as overload. A burst
-// that the server can work off in that time is refused nothing.
-func (p *Pool) grace() int64 { return max(int64(time.Second), 4*p.usualWait()) }
-
-// HasRoom reports whether a caller can take a slot now. In shadow
-// mode the cap holds nobody back, so the controller must not learn from it.
-func (p *Pool) HasRoom(c Class, holder keying.Key, shadow bool, now int64) bool {
-	if p.free(c) > 0 {
-		return p.fits(c, holder)
-	}
-	if p.now = max(p.now, now); p.terms.Auto {
-		p.control.binds(p.busy, p.held, shadow, p.now)
-		p.adjust()
-	}
-	return p.fits(c, holder)
-}
-
-// Fits locks the pool, and reports whether holder could take a slot as things stand.
-func (p *Pool) Fits(c Class, holder keying.Key) bool {
+// Stream hears that a request's answer has begun to stream. It no longer counts
+// against Max, but is still its endpoint's work until it ends or is written off.
+func (p *Pool) Stream(s *Slot, c *Caller) {
 	p.Lock()
 	defer p.Unlock()
-	return p.fits(c, holder)
-}
-
-// Take takes a slot: the one kept for w if that has been called, or else a free one.
-func (p *Pool) Take(holder keying.Key, w *Waiter, now int64) Slot {
-	var counted bool
-	if p.taken++; w != nil && w.State() == Called {
-		counted = w.counted
-		w.state.Store(uint32(served))
-	} else if counted = p.occupy(holder); p.busy == 1 {
-		p.control.lastProgress = now
-	}
-	return Slot{now, p.busy, p.released, counted}
+	p.vacate(s, c.Holder())
+	s.streaming = true
+	p.callWaiters()
 }
 
 // An End is how the use of a slot ended.
@@ -196,121 +224,30 @@ type End uint8
 const (
 	Served     End = iota
 	Failed         // an error, a panic, or a client that gave up
-	Unmeasured     // its time says nothing of the server, as with a stream
+	Unmeasured     // its time says nothing of the server
 )
 
 // Release frees a slot. If no time is given, it is [Unmeasured].
 func (p *Pool) Release(s Slot, c *Caller, end End, now int64) {
 	p.Lock()
 	defer p.Unlock()
-	p.vacate(c.Holder(), s.counted)
-	p.released++
+	if now == 0 {
+		end = Unmeasured
+	}
 	p.now = max(p.now, now)
-	p.control.lastProgress = p.now
-	if end != Unmeasured && now != 0 {
-		took := float64(max(now-s.Since, 1))
-		if extra := took/p.held - 1; extra > 0 && c.NGroups > 0 && p.now < p.shortUntil && p.held > 0 && p.usage.rows != nil {
-			p.usage.rank(c, float32(extra)) // on arrival it was counted as one request of the usual length
-		}
-		p.held += (took - p.held) / float64(min(p.released, 32))
-		if p.terms.Auto {
-			was := p.control.cap
-			p.control.observe(sample{took, s.busy, int(p.released - s.released), end == Failed}, p.busy, p.now)
-			if p.control.cap != was {
-				p.adjust()
-			}
-		}
+	if end != Unmeasured && s.endpoint != nil {
+		p.noteUse(s.endpoint, c, float64(max(now-s.Since, 1)))
 	}
+	p.release(&s, c.Holder(), end)
+}
+
+func (p *Pool) release(s *Slot, holder keying.Key, end End) {
+	p.vacate(s, holder)
+	if e := s.endpoint; e != nil && e != &p.only {
+		p.control.end(e, s, holder, end, p.now)
+	}
+	p.advance(p.now)
 	p.callWaiters()
-}
-
-// Join puts a request that found no room in the line, unless it cannot be served
-// within the pool's wait or its own, most. It returns how long the request is to
-// wait, or a nil Waiter.
-func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
-	p.Lock()
-	defer p.Unlock()
-	p.noteShortage(now)
-	rank := c.Rank()
-	if c.NGroups > 0 {
-		p.usage.age(p.now, int64(16*p.held))
-		rank = p.usage.rank(c, 1)
-	}
-	patience = min(p.patience(rank), most)
-	if expected := float64(p.line.before(rank)) * p.held / float64(p.cap); expected >= float64(patience) {
-		return nil, 0
-	}
-	if p.line.len >= p.terms.MaxWaiting {
-		if p.line.len == 0 || rank > p.line.last().rank {
-			return nil, 0
-		}
-		// Among equals, the oldest loses its place if it would not be next anyway.
-		last := p.line.last()
-		loser := last.oldest
-		if p.now-loser.since <= p.usualWait()/2 {
-			if loser = last.newest; rank == last.rank {
-				return nil, 0
-			}
-		}
-		p.line.remove(loser)
-		loser.set(Dismissed)
-	}
-	w := newWaiter(rank, 1, p.now)
-	w.holder = c.Holder()
-	p.line.add(w, false)
-	p.callWaiters() // a slot may have come free since HasRoom
-	return w, patience
-}
-
-func (p *Pool) noteShortage(now int64) {
-	if p.now = max(p.now, now); p.now >= p.shortUntil || !p.refusing && p.line.len == 0 {
-		p.shortFrom, p.refusing = p.now, false
-	}
-	p.shortUntil = p.now + p.grace()
-}
-
-// patience is longer for those who are likely to be served, if only they wait.
-func (p *Pool) patience(r Rank) int64 {
-	wait := p.usualWait()
-	switch {
-	case !p.terms.AutoWait:
-		return wait
-	case r.class() < Normal:
-		return 2 * p.grace()
-	case p.line.len > 0 && r.muchLighter(p.line.last().rank):
-		wait *= 8
-	}
-	if p.control.phase != growing && float64(p.line.len)*p.held > float64(p.grace())*float64(p.cap) {
-		p.shortFrom = min(p.shortFrom, p.now-p.grace()) // more than a burst
-	}
-	return max(wait, p.shortFrom+p.grace()-p.now)
-}
-
-// Leave takes a waiter out of the line, unless it has taken its slot.
-func (p *Pool) Leave(w *Waiter) {
-	p.Lock()
-	defer p.Unlock()
-	switch w.State() {
-	case Waiting:
-		p.line.remove(w)
-	case Called:
-		p.vacate(w.holder, w.counted)
-		p.callWaiters()
-	}
-}
-
-// Refuse notes that a request has been refused, and returns when it should come
-// back. That grows while the overload lasts, and is spread out, so that the
-// refused do not all return together.
-func (p *Pool) Refuse(now int64) time.Duration {
-	p.Lock()
-	defer p.Unlock()
-	if p.now = max(p.now, now); p.now >= p.shortUntil {
-		p.shortFrom = p.now
-	}
-	p.refusing, p.shortUntil = true, p.now+p.grace()
-	base := min(time.Second+time.Duration(p.now-p.shortFrom)/8, 15*time.Second)
-	return base + rand.N(2*base)
 }
 
 // PoolStats describe a pool.
@@ -319,9 +256,16 @@ type PoolStats struct {
 	Taken              uint64
 }
 
-// Stats reads the pool's state.
+// Stats reads the pool's state. Cap is that of the strained endpoints, if there are any.
 func (p *Pool) Stats() PoolStats {
 	p.Lock()
 	defer p.Unlock()
-	return PoolStats{p.cap, p.busy, p.line.len, p.taken}
+	return PoolStats{p.cap(), p.busy, p.waiting, p.taken}
+}
+
+func (p *Pool) cap() int {
+	if p.terms.Auto && len(p.control.strained) > 0 {
+		return min(p.capFor(Critical), p.ceiling)
+	}
+	return p.ceiling
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/endpoint"
 	"github.com/weir/weir/internal/tracker"
 	"github.com/weir/weir/keying"
 )
@@ -26,14 +27,14 @@ type scene struct {
 	barging  float64 // how often a worker that comes free goes to the newest request
 	trace    func(at float64, p *Pool)
 
-	random         *rand.Rand
-	pool           Pool
-	events         events
-	now            float64
-	queue          []*job // inside the server
-	idle           int
-	line           map[*Waiter]*job
-	called, likely []*Waiter // those that may have been called, and those that are next
+	random *rand.Rand
+	pool   Pool
+	events events
+	now    float64
+	queue  []*job // inside the server
+	idle   int
+	line   map[*Waiter]*job
+	called []*Waiter
 }
 
 // A flow is open-loop traffic of one kind.
@@ -41,6 +42,7 @@ type flow struct {
 	rate    func(at float64) float64 // for each S
 	from    func(r *rand.Rand) netip.Addr
 	class   Class
+	name    string // of its endpoint
 	retries bool
 	service func(r *rand.Rand, at float64) float64 // in place of the scene's
 	bypass  bool                                   // it needs no worker
@@ -81,6 +83,7 @@ func (s *scene) clock() int64 { return int64((s.now + 1) * float64(s.s)) }
 func (s *scene) run(seed uint64) *scene {
 	s.random, s.idle, s.line = rand.New(rand.NewPCG(seed, 7)), s.workers, map[*Waiter]*job{}
 	s.pool.Configure(Terms{Auto: true, Min: 1, Max: 4096, AutoWait: true, MaxWaiting: 4096, Reserve: tracker.Reserve{}})
+	s.pool.onCall = func(w *Waiter) { s.called = append(s.called, w) }
 	for _, f := range s.flows {
 		s.send(f)
 	}
@@ -109,9 +112,10 @@ func (s *scene) arrive(f *flow, from netip.Addr, tries int) {
 	j := &job{flow: f, sent: s.now, caller: ByNetwork(keying.Host(from))}
 	j.caller.Class, f.jobs = f.class, append(f.jobs, j)
 	s.pool.Lock()
-	room := s.pool.HasRoom(f.class, j.caller.Holder(), false, s.clock())
+	j.caller.Endpoint = s.pool.Find(&endpoint.Request{Name: f.name}, keying.Host(from), s.clock())
+	room := s.pool.HasRoom(&j.caller, false, s.clock())
 	if room {
-		j.slot = s.pool.Take(j.caller.Holder(), nil, s.clock())
+		j.slot = s.pool.Take(&j.caller, nil, s.clock())
 	}
 	s.pool.Unlock()
 	if room {
@@ -119,7 +123,7 @@ func (s *scene) arrive(f *flow, from netip.Addr, tries int) {
 		return
 	}
 	refuse := func() {
-		if s.pool.Refuse(s.clock()); f.retries && tries < 2 {
+		if s.pool.Refuse(j.caller.Endpoint, s.clock()); f.retries && tries < 2 {
 			s.arrive(f, from, tries+1)
 		}
 	}
@@ -128,7 +132,7 @@ func (s *scene) arrive(f *flow, from netip.Addr, tries int) {
 		refuse()
 		return
 	}
-	s.line[w], s.called = j, append(s.called, w)
+	s.line[w] = j
 	s.after(min(float64(patience)/float64(s.s), s.patience), func() {
 		if s.line[w] != nil {
 			delete(s.line, w)
@@ -140,23 +144,14 @@ func (s *scene) arrive(f *flow, from netip.Addr, tries int) {
 
 // startCalled does what the goroutines of the waiters would.
 func (s *scene) startCalled() {
-	missing := s.pool.busy - int(s.pool.taken-s.pool.released)
-	for _, waiters := range [][]*Waiter{s.likely, s.called} {
-		for i := 0; i < len(waiters) && missing > 0; i++ {
-			if w := waiters[i]; w.State() == Called && s.line[w] != nil {
-				j := s.line[w]
-				delete(s.line, w)
-				j.slot = s.pool.Take(j.caller.Holder(), w, s.clock())
-				s.start(j)
-				missing--
-			}
+	for len(s.called) > 0 {
+		w := s.called[0]
+		s.called = s.called[1:]
+		if j := s.line[w]; j != nil {
+			delete(s.line, w)
+			j.slot = s.pool.Take(&j.caller, w, s.clock())
+			s.start(j)
 		}
-	}
-	if s.likely = s.likely[:0]; s.pool.line.len > 0 {
-		s.likely = append(s.likely, s.pool.line.lanes[0].oldest, s.pool.line.lanes[0].newest)
-	}
-	if len(s.called) > 2*len(s.line) {
-		s.called = slices.DeleteFunc(s.called, func(w *Waiter) bool { return s.line[w] == nil })
 	}
 }
 

@@ -16,7 +16,7 @@ func TestAHealthyServerIsRarelyTakenForSaturatedAsItStarts(t *testing.T) {
 			for seed := range uint64(40) {
 				s := &scene{s: 400 * time.Millisecond, length: 4, patience: 1000, service: kind}
 				s.add(0, crowd).rate = steady(inFlight)
-				if s.run(seed).pool.control.start.saturated {
+				if s.run(seed).pool.announced.Cause != None {
 					mistakes = append(mistakes, fmt.Sprintf("%s, %v in flight, seed %d", name, inFlight, seed))
 				}
 			}
