@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"hash/maphash"
 	"maps"
 )
@@ -11,7 +12,7 @@ func (t *Tree[T]) learn(n *Leaf[T], segment string) *Leaf[T] {
 	if !n.takesWhole() && isID(segment) {
 		return nil
 	}
-	seen := t.sight(n.depth, segment)
+	seen := t.sight(segment)
 	if seen == 2 {
 		n.recurring++
 	}
@@ -31,28 +32,29 @@ func (t *Tree[T]) learn(n *Leaf[T], segment string) *Leaf[T] {
 	}
 	w := t.addWord(n, segment)
 	n.calm = 0
-	if n.depth > methodDepth && !n.isWildcard() {
-		t.findNames(n.parent, segment)
+	if n.depth <= methodDepth || n.isWildcard() {
+		return w
 	}
-	return w
+	return cmp.Or(t.findNames(n.parent, segment), w)
 }
 
 // sight returns how often segment was seen, this time included. It counts by
-// depth and not by position, so that all of a new path is learnt at once.
-func (t *Tree[T]) sight(depth int, segment string) int {
+// index in the path and not by position, so that all of a new path is learnt at once.
+func (t *Tree[T]) sight(segment string) int {
 	if len(t.sightings) >= maxSightings {
 		maps.DeleteFunc(t.sightings, func(_ uint64, seen int) bool { return seen == 1 })
 		if len(t.sightings) > maxSightings/2 {
 			t.startPeriod()
 		}
 	}
-	key := maphash.String(t.seed, segment) + uint64(depth)
+	key := maphash.String(t.seed, segment) + uint64(t.index)
 	t.sightings[key]++
 	return t.sightings[key]
 }
 
 // findNames takes the new words of n for names, if next follows many of them.
-func (t *Tree[T]) findNames(n *Leaf[T], next string) {
+// It then returns the word that next has become, below the wildcard.
+func (t *Tree[T]) findNames(n *Leaf[T], next string) *Leaf[T] {
 	leadsThere := func(w *Leaf[T]) bool { return !w.settled && w.words[next] != nil }
 	count := 0
 	for _, w := range n.words {
@@ -61,7 +63,7 @@ func (t *Tree[T]) findNames(n *Leaf[T], next string) {
 		}
 	}
 	if count < namesakes {
-		return
+		return nil
 	}
 	t.drop(n, leadsThere)
 	if n.wildcard == nil {
@@ -72,7 +74,9 @@ func (t *Tree[T]) findNames(n *Leaf[T], next string) {
 		after = t.addWord(n.wildcard, next)
 	}
 	n.holdsNames = true
+	n.wildcard.used = t.now
 	after.followsName, after.settled = true, true
+	return after
 }
 
 // drop forgets the words of n that match, and all below them.

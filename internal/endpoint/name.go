@@ -137,7 +137,15 @@ func isPlain(text string) bool {
 	if !printable.MatchString(text) {
 		return false
 	}
-	pieces := piece.FindAllString(text, -1)
-	isChoppy := len(pieces) > 3 && len(text) < 3*len(pieces)+1
-	return len(text) < 8 || (!isChoppy && !slices.ContainsFunc(pieces, unspoken.MatchString))
+	if len(text) < 8 {
+		return true
+	}
+	pieces, scraps := piece.FindAllString(text, -1), 0
+	for _, p := range pieces {
+		if !isDigit(p[0]) && (len(p) <= 2 || !strings.ContainsAny(p, "aeiouyAEIOUY")) {
+			scraps++
+		}
+	}
+	isChoppy := scraps > 2 || 2*len(text) < 5*len(pieces)
+	return !isChoppy && !slices.ContainsFunc(pieces, unspoken.MatchString)
 }

@@ -54,11 +54,12 @@ type Request struct {
 type Tree[T any] struct {
 	top       Leaf[T] // its words are the routes; theirs are the methods and byName
 	nodes     int
-	sightings map[uint64]int // of strangers, by a hash of depth and text
+	sightings map[uint64]int // of strangers, by a hash of text and index
 	seed      maphash.Seed
 	periodEnd int64
 	now       int64      // of the request at hand
 	client    keying.Key // likewise
+	index     int        // of the segment at hand, from 1; 0 for a method or a name
 }
 
 // A Leaf is an endpoint. It is also the position that follows its last segment.
@@ -83,7 +84,7 @@ type Leaf[T any] struct {
 
 // Find returns the endpoint of r, and learns from r. The time is in nanoseconds.
 func (t *Tree[T]) Find(r *Request, client keying.Key, now int64) *Leaf[T] {
-	t.now, t.client = now, client.Mask(32, 48)
+	t.now, t.client, t.index = now, client.Mask(32, 48), 0
 	if now >= t.periodEnd || t.sightings == nil {
 		t.startPeriod()
 	}
@@ -98,7 +99,7 @@ func (t *Tree[T]) Find(r *Request, client keying.Key, now int64) *Leaf[T] {
 		n = t.step(t.given(route, byMethod), r.Method[:min(len(r.Method), maxName)], "")
 	}
 	segment, rest := cut(r.Path)
-	for depth := 0; segment != "" && depth < maxDepth && n != route; depth++ {
+	for t.index = 1; segment != "" && t.index <= maxDepth && n != route; t.index++ {
 		var next string
 		next, rest = cut(rest)
 		n, segment = t.step(n, segment, next), next

@@ -176,7 +176,6 @@ func TestSharedTokensAreNotShown(t *testing.T) {
 				shown++
 			}
 		}
-		t.Log(shown)
 		if shown > 10 {
 			t.Errorf("%d of 1000 tokens from %q are shown", shown, alphabet)
 		}
@@ -213,6 +212,7 @@ func TestIDsAndNamesCollapse(t *testing.T) {
 		"hashes":                {func() string { return fmt.Sprintf("%016x", uint64(s.IntN(50)+1)*0x9e3779b97f4a7c15) }, "", 1},
 		"files":                 {among(50), ".png", 1},
 		"50 users":              {among(50), "/timeline", 1},
+		"50, deeper":            {among(50), "/posts/7/likes", 1},
 		"50, popular":           {popular(50), "/timeline", 3},
 		"100,000, popular":      {popular(100_000), "/timeline", 3},
 		"1,000 last":            {among(1000), "", 1},
