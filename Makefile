@@ -15,7 +15,7 @@ QUICK := -N -l -dwarf=false
 # The compiler and the linter are faster with more memory.
 lint cross race: export GOGC := 400
 
-.PHONY: test test32 race interop lint cross bench calibrate overload proxy-bench fuzz soak attacks api install-check
+.PHONY: test test32 race interop lint cross bench calibrate overload overload-real proxy-bench fuzz soak attacks api install-check
 
 test:
 	go test ./...
@@ -71,6 +71,10 @@ overload:
 	cd $(INTEROP)/overload && go test -run 'Table|Plot|Memory' -v -timeout 30m -table -plot $(CURDIR)/docs/overload.svg | grep -v -e '^=== ' -e '--- PASS'
 	cd $(INTEROP) && go test -run '^$$' -bench CPUBound -benchtime 1x ./overload
 	cd $(INTEROP) && go test -p 1 -run '^$$' -bench 'Yield|IdleAdaptive' -cpu 1,2 ./overload ./web
+
+# Needs nginx, gunicorn and PostgreSQL.
+overload-real:
+	cd $(INTEROP) && go test -run '^$$' -bench . -benchtime 1x -timeout 20m ./real
 
 proxy-bench:
 	go test -run '^$$' -bench Throughput -benchtime $(ROUNDS)x ./cmd/weir/internal/proxy

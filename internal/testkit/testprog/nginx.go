@@ -15,7 +15,7 @@ func StartNginx(tb testing.TB, http, addr string) {
 	tb.Helper()
 	program, dir := Find(tb, "nginx"), tb.TempDir()
 	config := fmt.Sprintf(`%[1]s daemon off; master_process off; pid %[2]q; lock_file %[3]q; error_log stderr;
-events {}
+events { worker_connections 8192; }
 http {
 	access_log off;
 	client_body_temp_path %[4]q; proxy_temp_path %[4]q; fastcgi_temp_path %[4]q; uwsgi_temp_path %[4]q; scgi_temp_path %[4]q;
