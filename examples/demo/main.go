@@ -1,6 +1,6 @@
-// Command demo shows weir at work on loopback. It overloads an HTTP server with
-// and without weir. Then it floods a guarded HTTP server and a guarded UDP echo
-// server beside an honest client, and prints what both clients got.
+// Command demo shows weir at work on loopback. It overloads one of an HTTP server's
+// two endpoints, with and without weir. Then it floods a guarded HTTP server and a
+// guarded UDP echo server beside an honest client, and prints what both clients got.
 package main
 
 import (

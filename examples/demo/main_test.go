@@ -21,9 +21,12 @@ func TestTheHonestClientIsServedAndTheFloodIsNot(t *testing.T) {
 	}
 }
 
-func TestTheOverloadedServerStillAnswersWithWeir(t *testing.T) {
-	last := overload(httpguard.Adaptive()(database()), 3)[2]
-	if len(last.served) == 0 || len(last.served)+last.refused+last.timedOut != 10*capacity {
-		t.Errorf("%+v", last)
+func TestTheOverloadedEndpointStillAnswersAndTheOtherIsSpared(t *testing.T) {
+	last := &overload(httpguard.Adaptive()(shop()), 4)[3]
+	if r := &last.reports; len(r.served) == 0 || r.refused == 0 || len(r.served)+r.refused+r.timedOut != 10*capacity {
+		t.Errorf("reports: %+v", r)
+	}
+	if p := &last.prices; len(p.served) == 0 || p.refused > 0 {
+		t.Errorf("prices: %+v", p)
 	}
 }
