@@ -17,6 +17,11 @@ type Request struct {
 	// the policy's Limits alone; an unknown one is refused.
 	Route string
 
+	// Endpoint names the kind of work, such as "resize" or "export", so that an Auto
+	// limit can cap one kind and spare the others. Without it, each route is one kind.
+	// A name that several clients use appears in the log and in [Stats].
+	Endpoint string
+
 	// Cost, unless 0, replaces the route's.
 	Cost int
 
@@ -51,6 +56,7 @@ type Request struct {
 // written stalls the processor.
 func (r *Request) input(in *engine.Input) *engine.Input {
 	in.Addr, in.Route, in.Cost, in.At, in.Quota = r.Addr, r.Route, r.Cost, int64(r.At), (*engine.Quota)(r.Quota)
+	in.Endpoint.Name = r.Endpoint
 	in.Critical, in.Normal = r.Class == Critical, r.Class == Normal
 	in.Measure, in.Verified, in.Keep, in.Cached = r.Quota != nil, r.Verified, r.Keep, r.Cached
 	return in

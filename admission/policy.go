@@ -130,8 +130,10 @@ type Limit struct {
 	Advertise bool `yaml:"advertise"`
 
 	// Concurrency caps the requests in flight. With [budget.Auto], for a local
-	// limit ByGlobal, weir finds the cap at which the server does the most work
-	// promptly, between MinConcurrency and MaxConcurrency; by default 1 and 4,096.
+	// limit ByGlobal, weir caps the endpoints that are overloaded where they do the most
+	// work promptly, but at no less than MinConcurrency, and admits less when memory is
+	// short. MaxConcurrency bounds all endpoints together, streams and slow clients
+	// aside. They default to 1 and 4,096.
 	Concurrency    int `yaml:"concurrency"`
 	MinConcurrency int `yaml:"min_concurrency"`
 	MaxConcurrency int `yaml:"max_concurrency"`

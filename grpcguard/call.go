@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/endpoint"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/guard"
 )
@@ -59,7 +60,7 @@ func (c *call) outwards(yield func(*call) bool) {
 func (g *Guard) serve(ctx context.Context, method string, keep bool, handle func(*call) error) error {
 	r := g.core.Rules.Load()
 	c := &call{outer: callOf(ctx), guard: g, rules: r, route: r.Route(method)}
-	in := engine.Input{Addr: g.client(ctx, r), Route: c.route.Name, Keep: keep}
+	in := engine.Input{Addr: g.client(ctx, r), Route: c.route.Name, Endpoint: endpoint.Request{Name: method}, Keep: keep}
 	var d engine.Decision
 	c.Context = ctx
 	c.Ticket, d = r.snapshot.Decide(ctx, &in)
@@ -131,6 +132,9 @@ func (c *call) braked() bool {
 // client that holds the message back loses its slots first, and its call when the
 // read ends.
 func (c *call) receiveRequest(receive func(any) error, m any) error {
+	upload := guard.NewUploadWait(c.Ticket)
+	upload.Begin()
+	defer upload.Complete()
 	if c.rules.ReceiveTimeout == budget.None {
 		return receive(m)
 	}

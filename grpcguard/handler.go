@@ -56,8 +56,11 @@ func judge(ctx context.Context, failed bool) {
 }
 
 // Release frees the call's slots in the guard-wide limits, so that a long stream
-// neither crowds out short calls nor is taken for latency. It keeps those of the
-// route's own limits, which is where streams should be capped.
+// does not crowd out short calls. It keeps those of the route's own limits, which is
+// where streams should be capped.
+//
+// An auto limit needs no such call, since it knows a stream for one. Release takes
+// the call out of its care altogether.
 func Release(ctx context.Context) {
 	for c := range callOf(ctx).outwards {
 		c.Ticket.Release()

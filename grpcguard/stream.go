@@ -2,7 +2,9 @@ package grpcguard
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
@@ -10,6 +12,7 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/guard"
 	"github.com/weir/weir/internal/plan"
 )
 
@@ -17,7 +20,8 @@ import (
 const messages = "messages"
 
 // Stream is a [grpc.StreamServerInterceptor]. A stream is one call, and holds its
-// slots until its handler returns or calls [Release].
+// slots until its handler returns or calls [Release]. Under an auto limit it costs no
+// slot while it is idle, and counts as its method's work while it may yet end.
 //
 // Once a message has been refused, RecvMsg and SendMsg return the refusal, and the
 // stream ends with it whatever the handler returns.
@@ -26,9 +30,11 @@ func (g *Guard) Stream(impl any, ss grpc.ServerStream, info *grpc.StreamServerIn
 		if c.route.Release {
 			c.Ticket.Release()
 		}
+		c.Ticket.Stream()
 		s := &stream{
 			ServerStream: ss, call: c, awaitsRequest: !info.IsClientStream,
 			countsMessages: c.Ticket.Meters(messages), countsBytes: c.Ticket.Meters(plan.Bytes),
+			receives: guard.NewUploadWait(c.Ticket), sends: guard.NewAnswerWait(c.Ticket),
 		}
 		err := handler(impl, s)
 		if refused := s.refused.Load(); refused != nil {
@@ -44,6 +50,8 @@ type stream struct {
 	grpc.ServerStream
 	call    *call
 	refused atomic.Pointer[error]
+
+	receives, sends *guard.ClientWait
 
 	countsMessages, countsBytes bool
 	awaitsRequest               bool // the client sends one message, which has yet to be read
@@ -70,11 +78,18 @@ func (s *stream) RecvMsg(m any) error {
 }
 
 func (s *stream) receive(m any) error {
-	if !s.awaitsRequest {
-		return s.ServerStream.RecvMsg(m)
+	if s.awaitsRequest {
+		s.awaitsRequest = false
+		return s.call.receiveRequest(s.ServerStream.RecvMsg, m)
 	}
-	s.awaitsRequest = false
-	return s.call.receiveRequest(s.ServerStream.RecvMsg, m)
+	s.receives.Begin()
+	err := s.ServerStream.RecvMsg(m)
+	if errors.Is(err, io.EOF) {
+		s.receives.Complete()
+	} else {
+		s.receives.End()
+	}
+	return err
 }
 
 func (s *stream) SendMsg(m any) error {
@@ -84,7 +99,9 @@ func (s *stream) SendMsg(m any) error {
 	if err := s.pass(m); err != nil {
 		return err
 	}
+	s.sends.Begin()
 	err := s.ServerStream.SendMsg(m)
+	s.sends.End()
 	if err == nil {
 		s.call.answered.Store(true)
 	}

@@ -44,10 +44,11 @@ var serverBody = sync.OnceValue(func() reflect.Type {
 // probe reports whether an HTTP/1 body has yet to be read to its end, if that
 // can be known without waiting or sending 100 Continue.
 func probe(r *http.Request) (unread, known bool) {
-	if r.ContentLength <= 0 || reflect.TypeOf(r.Body) != serverBody() {
+	body := untimed(r.Body)
+	if r.ContentLength <= 0 || reflect.TypeOf(body) != serverBody() {
 		return false, false
 	}
-	_, err := r.Body.Read(nil)
+	_, err := body.Read(nil)
 	return err == nil, true
 }
 

@@ -15,5 +15,6 @@
 // A request is found through its context alone, so middleware inside the guard
 // may copy or rewrite it freely. Following it costs one allocation, and its quota
 // headers another. A body of unknown length costs one more, and the timer for a
-// response of over 2 KiB three.
+// response of over 2 KiB three. Under an auto limit, timing the client costs four for
+// a body, and three for a response that is flushed or that long.
 package httpguard

@@ -20,6 +20,29 @@ func try(h http.Handler, method, target string) *httptest.ResponseRecorder {
 	return w
 }
 
+func ExampleExposeGate() {
+	var handler http.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+	var gate *admission.Gate
+	handler = httpguard.Adaptive(httpguard.ExposeGate(&gate))(handler)
+
+	try(handler, http.MethodGet, "/")
+	fmt.Println(gate.Stats().Limits[0].Charged)
+	// Output: 1
+}
+
+func ExampleWithEndpoint() {
+	var handler http.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+	handler = httpguard.Adaptive(httpguard.WithEndpoint(func(r *http.Request) string {
+		if r.URL.Query().Get("format") == "pdf" {
+			return "export"
+		}
+		return ""
+	}))(handler)
+
+	fmt.Println(try(handler, http.MethodGet, "/orders?format=pdf").Code)
+	// Output: 200
+}
+
 func ExampleLimit() {
 	var handler http.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 	handler = httpguard.Limit(2, time.Minute)(handler)

@@ -40,6 +40,9 @@ func Succeed(r *http.Request) { visitOf(r).acquit() }
 // Release frees r's slots in the guard-wide limits, so that a long stream does not
 // crowd out short requests. It keeps those of the route's own limits, which is
 // where streams should be capped.
+//
+// An auto limit needs no such call, since it sees a response being flushed or
+// hijacked. Release takes the request out of its care altogether.
 func Release(r *http.Request) {
 	for v := range visitOf(r).outwards {
 		v.Ticket.Release()

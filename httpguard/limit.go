@@ -18,6 +18,7 @@ type limitSettings struct {
 	origins []string
 	cors    bool
 	kind    admission.Kind
+	gate    **admission.Gate
 }
 
 // Limit returns middleware that admits n requests from each address (IPv6: each
@@ -26,8 +27,8 @@ type limitSettings struct {
 // not bound bodies. Handlers wrapped by one Limit share its budgets. Limits
 // nest, and the headers then describe the one that refused, or the tightest.
 //
-// It takes [WithProxies], [WithKey], [WithCORS], [WithSlidingWindow], [OnRefuse] and
-// the options of package admission.
+// It takes [WithProxies], [WithKey], [WithCORS], [WithSlidingWindow], [OnRefuse],
+// [ExposeGate] and the options of package admission.
 // It panics on a bad argument, so call it at startup.
 func Limit(n int, per time.Duration, opts ...admission.Option) func(http.Handler) http.Handler {
 	if n < 1 || n > math.MaxInt32 || per < time.Millisecond {
@@ -38,15 +39,18 @@ func Limit(n int, per time.Duration, opts ...admission.Option) func(http.Handler
 	return s.middleware(fmt.Sprintf("Limit(%d, %v)", n, per), s.config(budget.Rate{Count: n, Per: per}), opts)
 }
 
-// Adaptive returns middleware that keeps a server working under overload. It finds
-// how many requests the handler can have in flight before they queue inside it,
-// lets the others wait briefly, and refuses the rest with 503. The networks and
-// addresses that ask for least go first. A healthy server is refused nothing.
+// Adaptive returns middleware that keeps a server working under overload. It learns
+// the handler's endpoints from methods and paths, and how long each usually takes.
+// When requests to some of them pile up inside the handler, it caps those, lets the
+// surplus wait briefly, and refuses the rest with 503. The networks and addresses
+// that ask for least go first, and the other endpoints pass as before. It also admits
+// less when the process nears its memory limit.
 //
-// It does nothing else: it has no rate limits and does not bound bodies. Handlers
-// wrapped by one Adaptive share its cap, so give a slow dependency's its own.
+// It does nothing else: it has no rate limits and does not bound bodies or streams.
+// One Adaptive around the whole router is enough.
 //
-// It takes the options of [Limit], but for the window's. With [WithKey], it shares by that key.
+// It takes [WithEndpoint] and the options of [Limit], but for the window's. With
+// [WithKey], it shares by that key. For metrics and the operator's page, see [ExposeGate].
 func Adaptive(opts ...admission.Option) func(http.Handler) http.Handler {
 	var s limitSettings
 	opts = option.Apply(&s, opts)
@@ -69,6 +73,9 @@ func (s *limitSettings) middleware(call string, c Config, opts []admission.Optio
 	g, err := New(c, opts...)
 	if err != nil {
 		panic(fmt.Sprintf("httpguard: %s: %v", call, err))
+	}
+	if s.gate != nil {
+		*s.gate = g.Gate()
 	}
 	if s.key == nil {
 		return g.Wrap
@@ -108,6 +115,14 @@ func times16(r budget.Rate) budget.Rate {
 
 func limitOption(name, instead string, set func(*limitSettings)) admission.Option {
 	return option.For[limitSettings]{Set: set, Misplaced: "httpguard." + name + " is an option of Limit and Adaptive; with New, " + instead}
+}
+
+// ExposeGate makes [Adaptive] or [Limit] store its gate in *gate before it returns,
+// for statistics, metrics and the operator's page. It changes nothing that is enforced.
+// To show several gates together, give each a name with [admission.WithName].
+func ExposeGate(gate **admission.Gate) admission.Option {
+	return limitOption("ExposeGate", "call the guard's Gate method",
+		func(s *limitSettings) { s.gate = gate })
 }
 
 // WithProxies tells [Limit] which proxies may name the client. A [Config] has

@@ -11,6 +11,7 @@ type settings struct {
 	onRefuse   func(http.ResponseWriter, *http.Request, Refusal)
 	overflow   map[string]http.Handler
 	isCritical func(*http.Request, string) bool
+	endpoint   func(*http.Request) string
 }
 
 func guardOption(name string, set func(*settings)) admission.Option {
@@ -35,6 +36,17 @@ func WithOverflow(route string, h http.Handler) admission.Option {
 		}
 		s.overflow[route] = h
 	})
+}
+
+// WithEndpoint names the kind of work that a request is, for [Adaptive] and for
+// limits whose concurrency is auto. If name returns "", the guard learns that from the
+// method and the path, as it does by default. Use it where one path hides different
+// work, such as GraphQL's operations.
+//
+// A name that several clients use appears in the log and on the operator's page. The
+// function runs before any limit, so it must be quick.
+func WithEndpoint(name func(*http.Request) string) admission.Option {
+	return guardOption("WithEndpoint", func(s *settings) { s.endpoint = name })
 }
 
 // WithCriticalCheck lets a request for a critical route use the reserves only

@@ -22,6 +22,9 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	}
 	in.Route, in.Cached = rt.name, rt.cacheable(r)
 	in.Endpoint.Method, in.Endpoint.Path = r.Method, r.URL.Path
+	if s.guard.endpoint != nil {
+		in.Endpoint.Name = s.guard.endpoint(r)
+	}
 
 	watchBody, m := false, s.meteringOf(rt)
 	if r.ContentLength != 0 {

@@ -29,6 +29,8 @@ type visit struct {
 	dog   *watchdog // nil until a write may have to wait
 	body  *body     // nil unless it is watched
 
+	writes *guard.ClientWait // nil until a write may have to wait, under an auto limit
+
 	tab   *tab        // the owner's; nil unless the request is metered
 	shown *shownQuota // the outermost visit's; nil until a later stage sets quota headers
 
@@ -96,6 +98,9 @@ func (v *visit) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	if watchBody {
 		v.body = newBody(w, r, v.route, v.Ticket)
 		v.request.Body = v.body
+	}
+	if r.ContentLength != 0 && v.Ticket.Needs(engine.NeedPace) {
+		timeUpload(&v.request, v.Ticket)
 	}
 	if v.route.health != nil {
 		v.health = v.rules.guard.healthState()

@@ -16,6 +16,7 @@ type writer struct {
 	listener listener     // or nil
 	status   atomic.Int32 // 0 until the final header; the handler's other goroutines may ask
 	short    int16        // bytes written, while they still fit the server's buffer
+	streams  bool         // it has been flushed or hijacked
 }
 
 // A listener hears of each status just before its header is written.
@@ -103,7 +104,12 @@ func (w *writer) fitsBuffer(n int) bool {
 }
 
 func (w *writer) Write(p []byte) (int, error) {
-	if w.commit(http.StatusOK); w.fitsBuffer(len(p)) || !w.timesWrites() {
+	w.commit(http.StatusOK)
+	if w.fitsBuffer(len(p)) {
+		return w.ResponseWriter.Write(p)
+	}
+	defer w.awaitClient().End()
+	if !w.timesWrites() {
 		return w.ResponseWriter.Write(p)
 	}
 	return piecewise.Write(p, piece, func(p []byte) (int, error) {
@@ -113,12 +119,14 @@ func (w *writer) Write(p []byte) (int, error) {
 }
 
 func (w *writer) WriteString(s string) (int, error) {
-	if w.commit(http.StatusOK); w.fitsBuffer(len(s)) || !w.timesWrites() {
+	w.commit(http.StatusOK)
+	if w.fitsBuffer(len(s)) {
 		return io.WriteString(w.ResponseWriter, s)
 	}
-	if len(s) > piece {
+	if len(s) > piece && w.timesWrites() {
 		return w.Write([]byte(s))
 	}
+	defer w.awaitClient().End()
 	defer w.watch().stop()
 	return io.WriteString(w.ResponseWriter, s)
 }
@@ -134,10 +142,11 @@ func (w *writer) ReadFrom(src io.Reader) (n int64, err error) {
 	}
 	var rest int64
 	switch direct, ok := w.ResponseWriter.(io.ReaderFrom); {
-	case ok && !w.timesWrites():
+	case ok && !w.timesWrites() && w.pacedVisit() == nil:
 		rest, err = direct.ReadFrom(src)
 	case ok && piecewise.IsFile(src):
 		w.short = buffered
+		defer w.awaitClient().End()
 		rest, err = piecewise.SendFile(src, piece, func(r io.Reader) (int64, error) {
 			defer w.watch().stop()
 			return direct.ReadFrom(r)
@@ -150,6 +159,8 @@ func (w *writer) ReadFrom(src io.Reader) (n int64, err error) {
 
 func (w flushWriter) FlushError() error {
 	w.commit(http.StatusOK)
+	w.stream()
+	defer w.awaitClient().End()
 	defer w.watch().stop()
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
@@ -161,6 +172,7 @@ func (w *writer) hijack() (net.Conn, *bufio.ReadWriter, error) {
 			v.body.detach()
 		}
 		w.commit(http.StatusSwitchingProtocols)
+		w.stream()
 	}
 	return conn, buffered, err
 }

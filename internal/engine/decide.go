@@ -48,7 +48,7 @@ func (s *Snapshot) Decide(ctx context.Context, in *Input) (Ticket, Decision) {
 	}
 	t := st.admit(in)
 	if ctx != nil && st.holds && t.record != nil {
-		t.record.route.yield()
+		t.record.yield()
 	}
 	return t, st.Decision
 }
@@ -58,10 +58,21 @@ func (s *Snapshot) Decide(ctx context.Context, in *Input) (Ticket, Decision) {
 // the gate, so that no cap ever binds. Yielding with a slot in hand brings them
 // to the gate. It takes up to a few microseconds, so it is left out where
 // requests are so short that refusing them would save little.
-func (rt *Route) yield() {
-	if took := time.Duration(rt.slotTime.Load()); took == 0 || took > 200*time.Microsecond {
+func (rec *record) yield() {
+	if rec.lengthy() {
 		runtime.Gosched()
 	}
+}
+
+// lengthy goes by the request's endpoint, or by its route where no limit learns endpoints.
+func (rec *record) lengthy() bool {
+	for i := range rec.charges {
+		if c := &rec.charges[i]; c.heldSlot && c.limit.Auto() {
+			return c.slot.Lengthy()
+		}
+	}
+	took := time.Duration(rec.route.slotTime.Load())
+	return took == 0 || took > 200*time.Microsecond
 }
 
 // A Pending is a request that has a place in a line. Its Wait must be called.
@@ -98,6 +109,7 @@ func (s *Snapshot) begin(ctx context.Context, in *Input, st *stage) bool {
 		st.Decision = s.Refuse(in, UnknownRoute)
 		return false
 	}
+	rt.logOverloads() // now, while a logger that panics could leak no slot
 	rec := records.Get().(*record)
 	rec.begin(ctx, rt, in)
 	st.begin(rec, rec.charges, rec.started)

@@ -113,6 +113,7 @@ type Route struct {
 	plan.Route
 
 	source, identity []*Limit // each stage's limits, in lock order
+	autos            []*Limit // those of either that are auto
 	units            map[string][]*Limit
 	needs            Needs
 	screened         bool // the policy or the brake gives the screen stage work
@@ -217,6 +218,11 @@ func (s *Snapshot) bindRoute(planned *plan.Route, old *Route) {
 	}
 	if rt.source, rt.identity = bind(rt.Source), bind(rt.Identity); len(rt.identity) > 0 {
 		rt.needs |= NeedIdentity
+	}
+	for _, l := range slices.Concat(rt.source, rt.identity) {
+		if l.Auto() {
+			rt.autos, rt.needs = append(rt.autos, l), rt.needs|NeedPace
+		}
 	}
 	for unit, limits := range rt.Units {
 		if rt.units == nil {

@@ -107,6 +107,7 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 		rec.mu.Unlock()
 		return t, t.Refuse(UnknownRoute, false)
 	}
+	defer to.logOverloads() // once the record is unlocked
 	if rec.route = to.after(from); to.Advertises && !from.Advertises {
 		rec.measureAgain()
 	}
@@ -118,7 +119,7 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 			rec.settle(c, false, overload.Unmeasured)
 		}
 	}
-	t.meter, t.needs = rec.follow(), rec.route.needs|t.needs&(NeedVerdict|NeedOutcome)
+	t.meter, t.needs = rec.follow(), rec.route.needs|t.needs&(NeedVerdict|NeedOutcome|NeedPace)
 
 	st := rec.nextStage()
 	if reason, shadow := to.screen(rec.addr, rec.verified); !shadow {
@@ -235,6 +236,9 @@ func (st *stage) conclude() Decision {
 		})
 	}
 	rec.charges, rec.spare = append(rec.charges, st.charges...), st.charges
+	if rec.streaming {
+		rec.stream()
+	}
 	if st.Reason != 0 && !rec.refused {
 		rec.end, rec.refused = counterFor(st.Reason, st.Shadow), !st.Shadow
 	}

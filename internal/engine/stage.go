@@ -49,6 +49,8 @@ type chargeState struct {
 	heldHere   bool // hold is yet to be settled
 	heldShared bool // likewise answer.Hold
 	heldSlot   bool // likewise slot
+	queued     bool // it waited for slot
+	paused     bool // slot has been given up until the request's body has come
 	stream     bool // the request has called Release, so its time in the slot is no sample
 	sniffed    bool // its identity was the peer's own claim, so the application's is charged too
 }

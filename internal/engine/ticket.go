@@ -31,6 +31,7 @@ const (
 	NeedVerdict
 	NeedOutcome
 	NeedContext
+	NeedPace // Stream, Pause, Resume and Answered
 )
 
 // A record is a request's state. Records are reused, and a ticket of an earlier
@@ -57,6 +58,7 @@ type record struct {
 	end       counter // where Done will count the request
 	refused   bool    // by weir, after it was admitted
 	abandoned bool    // its client has given up
+	streaming bool    // its answer has begun to stream
 	reported  bool    // it has been checked for an omission
 
 	latePlanFor  string            // a shared limit to warn of, once the record is unlocked
@@ -99,6 +101,7 @@ func (rec *record) class() overload.Class {
 // open issues the record's ticket.
 func (rec *record) open(needs Needs) Ticket {
 	rec.refused, rec.reported, rec.abandoned = false, false, false
+	rec.streaming = false
 	if b := rec.route.snapshot.engine.Brake; b != nil {
 		rec.work.Begin(b)
 	}
@@ -133,21 +136,6 @@ func (t Ticket) Release() {
 	t.settle(false, false, func(l *Limit) bool { return l.GuardWide && !l.Spec.Failures() })
 }
 
-// Stream tells the request's auto limits that its answer has begun to stream.
-func (t Ticket) Stream() {
-	rec := t.lock()
-	if rec == nil {
-		return
-	}
-	defer rec.mu.Unlock()
-	for i := range rec.charges {
-		if c := &rec.charges[i]; c.heldSlot && c.limit.Auto() {
-			caller := c.caller(overload.Normal)
-			c.limit.Pool.Stream(&c.slot, &caller)
-		}
-	}
-}
-
 // FreeSlots frees all that the request holds but its failure budgets, as Done would.
 func (t Ticket) FreeSlots() {
 	t.settle(false, true, func(l *Limit) bool { return !l.Spec.Failures() })
@@ -174,15 +162,7 @@ func (t Ticket) settle(failed, measured bool, chosen func(*Limit) bool) {
 // settle frees whatever a charge still holds.
 func (rec *record) settle(c *charge, failed bool, end overload.End) {
 	if c.heldSlot {
-		var now int64
-		if c.limit.Auto() || c.limit.Queues() {
-			now = rec.route.snapshot.engine.Clock.Now()
-		}
-		if c.stream {
-			end = overload.Unmeasured
-		}
-		caller := c.caller(overload.Normal)
-		c.limit.Pool.Release(c.slot, &caller, end, now)
+		rec.freeSlot(c, end)
 	}
 	if c.heldShared {
 		c.answer.Hold.Settle(failed)
@@ -195,7 +175,20 @@ func (rec *record) settle(c *charge, failed bool, end overload.End) {
 		c.limit.Tracker.Settle(c.spec(), &c.hold, failed, now)
 		c.limit.Turns.Nudge(c.key)
 	}
-	c.heldHere, c.heldShared, c.heldSlot = false, false, false
+	c.heldHere, c.heldShared, c.paused = false, false, false
+}
+
+func (rec *record) freeSlot(c *charge, end overload.End) {
+	var now int64
+	if c.limit.Auto() || c.limit.Queues() {
+		now = rec.route.snapshot.engine.Clock.Now()
+	}
+	if c.stream {
+		end = overload.Unmeasured
+	}
+	caller := c.caller(overload.Normal)
+	c.limit.Pool.Release(c.slot, &caller, end, now)
+	c.heldSlot = false
 }
 
 // Report says how the work ended.
@@ -257,6 +250,7 @@ func (t Ticket) Done() {
 		}
 	}
 	clear(rec.ids)
+	rec.endpoint = endpoint.Request{} // a path can hold a secret
 	rec.ctx, rec.meter, rec.ids, rec.claimed = nil, nil, rec.ids[:0], rec.claimed[:0]
 	rec.route.tally.close(rec.end)
 	rec.work.End()

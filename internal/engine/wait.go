@@ -120,8 +120,7 @@ func (st *stage) judgeSlot(c *charge) {
 	if p != nil {
 		c.endpoint = p.Endpoint()
 	} else {
-		st.record.endpoint.Route = st.record.route.Name
-		c.endpoint = c.limit.Pool.Find(&st.record.endpoint, keying.Host(st.record.addr), st.now)
+		st.record.findEndpoint(c, st.now)
 	}
 	caller := c.caller(st.class)
 	// HasRoom may raise the cap, and so call this very waiter.
@@ -130,11 +129,17 @@ func (st *stage) judgeSlot(c *charge) {
 	}
 }
 
+// findEndpoint asks c's pool, which is locked.
+func (rec *record) findEndpoint(c *charge, now int64) {
+	rec.endpoint.Route = rec.route.Name
+	c.endpoint = c.limit.Pool.Find(&rec.endpoint, keying.Host(rec.addr), now)
+}
+
 // takeSlot takes the slot that judgeSlot has found.
 func (st *stage) takeSlot(c *charge) {
 	var w *overload.Waiter
 	if p := st.placeIn(lineOf{c.limit, true}); p != nil {
-		w = p.Waiter
+		w, c.queued = p.Waiter, true
 	}
 	caller := c.caller(st.class)
 	c.slot, c.heldSlot, st.holds = c.limit.Pool.Take(&caller, w, st.now), true, true

@@ -46,10 +46,23 @@ func (c *Carrier) Err() error { return c.cancellable().Err() }
 // Value implements [context.Context]. It is also how package context finds the
 // cause of a cancellation, which it does only after Done or Err.
 func (c *Carrier) Value(key any) any {
+	if key == (carrierKey{}) {
+		return c
+	}
 	if ctx := c.stoppable.Load(); ctx != nil {
 		return (*ctx).Value(key)
 	}
 	return c.Context.Value(key)
+}
+
+type carrierKey struct{}
+
+// TicketOf returns the ticket of ctx's innermost carrier, or the zero Ticket.
+func TicketOf(ctx context.Context) engine.Ticket {
+	if c, ok := ctx.Value(carrierKey{}).(*Carrier); ok {
+		return c.Ticket
+	}
+	return engine.Ticket{}
 }
 
 // String keeps a printed context from showing the request.

@@ -18,12 +18,12 @@ import (
 	"time"
 
 	"github.com/weir/weir/admission"
-	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/guard"
 )
 
 const (
 	// A response that is still being sent this long after its header is a stream or a
-	// download. Its length then says nothing of the upstream's load.
+	// download, and should not take a fixed cap's slot from short requests.
 	streamAfter = time.Second
 
 	bufferSize = 32 << 10
@@ -195,14 +195,15 @@ func (x *exchange) respond(res *http.Response) error {
 		x.w.Header()["Content-Type"] = nil // or net/http would guess one
 	}
 	isEvents := kind != nil && strings.HasPrefix(strings.ToLower(kind[0]), "text/event-stream")
+	ticket := guard.TicketOf(x.in.Context())
 	switch {
 	case res.StatusCode == http.StatusSwitchingProtocols:
-		httpguard.Release(x.in)
+		ticket.ReleaseFixed()
 		return nil
 	case isEvents:
-		httpguard.Release(x.in)
+		ticket.ReleaseFixed()
 	case res.ContentLength < 0 || res.ContentLength > bufferSize:
-		x.release = time.AfterFunc(streamAfter, func() { httpguard.Release(x.in) })
+		x.release = time.AfterFunc(streamAfter, ticket.ReleaseFixed)
 	}
 	if x.upload != nil {
 		x.upload.answered(x.w.Header())

@@ -115,6 +115,14 @@ func TestStreamsFlowAndFreeTheirSlotsButStayCounted(t *testing.T) {
 		if open := p.limit("open.address").InFlight; open != 3 {
 			t.Errorf("%d streams are counted, want 3", open)
 		}
+		eventually(t, "the streams hold no slot of their address", func() bool { return p.limit("address").InFlight == 0 })
+		work := 0
+		for _, e := range p.guard.Gate().Stats().Endpoints {
+			work += e.InFlight
+		}
+		if work != 3 {
+			t.Errorf("%d new streams are work to the auto limit, want 3", work)
+		}
 		for _, conn := range conns {
 			conn.Close()
 		}
