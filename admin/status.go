@@ -105,6 +105,7 @@ func (h *Handler) status() *status {
 
 func describeGate(g *admission.Gate) gateStatus {
 	s := gateStatus{Stats: g.Stats(), Limits: []limitStatus{}, Mode: g.Policy().Mode, KillSwitch: g.Shadowed("")}
+	s.Endpoints = firstOfEachLimit(s.Endpoints)
 	for _, r := range s.Routes {
 		would := total(r.WouldRefuse)
 		s.Admitted += r.OK + r.ClientError + r.ServerError + would + uint64(r.InFlight)
@@ -131,6 +132,17 @@ func describeGate(g *admission.Gate) gateStatus {
 		s.Limits = append(s.Limits, described)
 	}
 	return s
+}
+
+func firstOfEachLimit(endpoints []admission.EndpointStats) (first []admission.EndpointStats) {
+	listed := map[string]int{}
+	for _, e := range endpoints {
+		if listed[e.Limit] < statusEntries {
+			listed[e.Limit]++
+			first = append(first, e)
+		}
+	}
+	return first
 }
 
 func total(counts map[admission.Reason]uint64) (sum uint64) {

@@ -8,8 +8,8 @@ import (
 )
 
 // Stats is a gate's state and its totals since it was made. It holds no name
-// but the policy's own. The totals of a route or a limit last as long as its
-// name stays in the policy.
+// but the policy's own and the endpoints'. The totals of a route or a limit last as
+// long as its name stays in the policy.
 type Stats struct {
 	Name   string       `json:"name"`
 	Shadow bool         `json:"shadow"` // by the policy's mode or the kill switch
@@ -17,6 +17,9 @@ type Stats struct {
 	Limits []LimitStats `json:"limits"`
 	Sniffs SniffStats   `json:"sniffs,omitzero"`
 	Store  StoreStats   `json:"store,omitzero"` // zero without [WithStore]
+
+	// Endpoints are those that each Auto limit has seen lately, its strained ones first.
+	Endpoints []EndpointStats `json:"endpoints,omitempty"`
 
 	// UntrustedHeaders counts HTTP and gRPC requests in which a private or loopback
 	// peer that is not a trusted proxy sent the client header.
@@ -84,8 +87,10 @@ type LimitStats struct {
 	WouldRefuse uint64 `json:"would_refuse"`
 	InFlight    int64  `json:"in_flight"` // slots and holds in use
 
-	// Cap is the present cap of a limit whose Concurrency is Auto.
-	Cap int `json:"cap,omitzero"`
+	// Cap is the present cap of a limit whose Concurrency is Auto: that of its strained
+	// endpoints if it has any, and otherwise MaxConcurrency, or less if memory is short.
+	Cap      int      `json:"cap,omitzero"`
+	Overload Overload `json:"overload,omitzero"`
 
 	// Waiting is the length of the limit's line, Waited counts the requests that
 	// have joined it, and WaitTime is the time that they have spent there.
@@ -135,7 +140,9 @@ func (g *Gate) Stats() Stats {
 			pool := l.Pool.Stats()
 			ls.Charged, ls.InFlight, ls.Waiting = max(ls.Charged, pool.Taken), max(ls.InFlight, int64(pool.Busy)), ls.Waiting+pool.Waiting
 			if l.Auto() {
-				ls.Cap = pool.Cap
+				overload, endpoints := g.autoStats(l)
+				ls.Cap, ls.Overload, stats.Endpoints = pool.Cap, overload, append(stats.Endpoints, endpoints...)
+				e.LogOverloads(l) // no request may come to log the end of one
 			}
 		}
 		stats.Limits = append(stats.Limits, ls)

@@ -29,7 +29,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.gate }} is overloaded, and refuses {{ $value | humanizePercentage }} of its traffic"
-          description: If the cap has fallen, look for a slow dependency. If traffic has risen, look at the noisiest networks, then add capacity.
+          description: The log names the endpoints and the cause. If their traffic is as usual, look for a slow dependency. If it has risen, look at the noisiest networks, then add capacity.
 
       - alert: WeirLineNearlyFull
         expr: weir_limit_waiting / weir_limit_max_waiting > 0.8

@@ -54,6 +54,13 @@ func (s *instrumentSet) seconds(name, description string) metric.Float64Observab
 	return instrument
 }
 
+// duration makes an instrument for a time that rises and falls.
+func (s *instrumentSet) duration(name, description string) metric.Float64Observable {
+	instrument, err := s.meter.Float64ObservableGauge(name, metric.WithUnit("s"), metric.WithDescription(description))
+	s.made, s.err = append(s.made, instrument), errors.Join(s.err, err)
+	return instrument
+}
+
 func (s *instrumentSet) add(instrument metric.Int64Observable, err error) metric.Int64Observable {
 	s.made, s.err = append(s.made, instrument), errors.Join(s.err, err)
 	return instrument

@@ -9,11 +9,13 @@ import (
 	"github.com/weir/weir/budget"
 )
 
-// overloadInstruments report a limit's cap, and its line of waiting requests.
+// overloadInstruments report a limit's cap, its overload, and its line of waiting
+// requests. Endpoints are counted and not named, since clients can add to them.
 type overloadInstruments struct {
 	maxInFlight, maxConcurrency, waiting, maxWaiting, waited metric.Int64Observable
+	overloaded, strained                                     metric.Int64Observable
 
-	waitTime metric.Float64Observable
+	waitTime, latency, baseline metric.Float64Observable
 }
 
 func newOverloadInstruments(s *instrumentSet) overloadInstruments {
@@ -24,6 +26,11 @@ func newOverloadInstruments(s *instrumentSet) overloadInstruments {
 		maxWaiting:     s.level("weir.limit.max_waiting", "{request}", "The ceiling of the limit's line."),
 		waited:         s.counter("weir.limit.waited", "{request}", "Requests that have joined the limit's line."),
 		waitTime:       s.seconds("weir.limit.wait", "Time that requests have spent in the limit's line, in all."),
+
+		overloaded: s.gauge("weir.limit.overloaded", "", "1 while an auto limit holds requests back for this cause, otherwise 0."),
+		strained:   s.gauge("weir.limit.strained_endpoints", "{endpoint}", "Endpoints that share the cap of an overloaded limit."),
+		latency:    s.duration("weir.limit.latency", "How long requests to the strained endpoints take, or 0."),
+		baseline:   s.duration("weir.limit.baseline", "How long they take without a queue, or 0."),
 	}
 }
 
@@ -32,6 +39,7 @@ func (in *overloadInstruments) observe(s series, l admission.LimitStats, defined
 	case defined.Concurrency == budget.Auto:
 		s.observe(in.maxInFlight, int64(l.Cap))
 		s.observe(in.maxConcurrency, int64(defined.MaxConcurrency))
+		in.observeOverload(s, l.Overload)
 	case defined.By == admission.ByGlobal && defined.Concurrency > 0:
 		s.observe(in.maxInFlight, int64(defined.Concurrency))
 	}
@@ -41,6 +49,15 @@ func (in *overloadInstruments) observe(s series, l admission.LimitStats, defined
 		s.observe(in.waited, int64(l.Waited))
 		s.observer.ObserveFloat64(in.waitTime, l.WaitTime.Seconds(), s.option...)
 	}
+}
+
+func (in *overloadInstruments) observeOverload(s series, o admission.Overload) {
+	for _, cause := range []admission.OverloadCause{admission.OverloadLatency, admission.OverloadMemory} {
+		s.with("cause", string(cause)).observe(in.overloaded, oneIf(o.Cause == cause))
+	}
+	s.observe(in.strained, int64(o.Strained))
+	s.observer.ObserveFloat64(in.latency, o.Latency.Seconds(), s.option...)
+	s.observer.ObserveFloat64(in.baseline, o.Baseline.Seconds(), s.option...)
 }
 
 // overloadable reports, by name, whether each route meets a limit that can refuse

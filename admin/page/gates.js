@@ -25,6 +25,18 @@ function describeShadow({ gate, limit, id }) {
   return [`${state}, but ${gate.kill_switch ? "the kill switch" : "the policy"} still shadows the limit.`, "would"];
 }
 
+// describeOverload says why a limit holds requests back, and those of which endpoints.
+function describeOverload(gate, { name, cap, shadow, overload }) {
+  const mib = (bytes) => `${amount((bytes ?? 0) / 2 ** 20)} MiB`;
+  const why = overload.cause === "memory" ? `the process uses ${mib(overload.memory_used)} of ${mib(overload.memory_limit)}` : "requests queue inside the server";
+  const strained = (gate.endpoints ?? []).filter((e) => e.limit === name && e.strained).slice(0, 5);
+  return joined([
+    `${name} is overloaded since ${moment(overload.since)}: ${why}. It ${shadow ? "would admit" : "admits"} ${amount(cap)} at once.`,
+    ...strained.map((e) => `${joined([e.name, e.route && `route ${e.route}`]) || "All requests"}: ${duration(e.latency_ns)}, usually ${duration(e.baseline_ns)}`),
+    overload.strained > strained.length && `and ${amount(overload.strained - strained.length)} more`,
+  ], "\n");
+}
+
 function drawGate(part, gate) {
   setText(part("name"), gate.name);
   const shadowed = gate.limits.filter((limit) => limit.shadow).length;
@@ -34,6 +46,8 @@ function drawGate(part, gate) {
   else setPill(part("mode"), "enforcing", "good");
   setSwitch(part("kill"), `Shadow all of ${gate.name}`, gate.kill_switch, (on) =>
     change("shadow", { gate: gate.name, on }, (after) => describeKillSwitch(after.gates.find(({ name }) => name === gate.name))));
+
+  setText(part("overload"), gate.limits.filter((limit) => limit.overload).map((limit) => describeOverload(gate, limit)).join("\n"));
 
   const points = session.history.filter((sample) => sample.gates.has(gate.name))
     .map((sample) => ({ x: 100 - (100 * (session.counted.uptime_seconds - sample.time)) / HISTORY, ...sample.gates.get(gate.name) }));
@@ -61,9 +75,10 @@ function drawGate(part, gate) {
 }
 
 // fullest returns the part of a limit that is nearest its ceiling.
-function fullest(limit) {
-  const uses = [];
+function fullest(limit, gate) {
+  const uses = [], strained = (gate.endpoints ?? []).filter((e) => e.limit === limit.name && e.strained);
   if (limit.max_keys) uses.push([limit.keys, limit.max_keys, "keys"]);
+  else if (strained.length) uses.push([strained.reduce((sum, e) => sum + e.in_flight, 0), limit.cap, "in flight, where strained"]);
   else if (limit.cap || limit.concurrency) uses.push([limit.in_flight, limit.cap ?? limit.concurrency, "in flight"]);
   if (limit.quota) uses.push([limit.quota.size - limit.quota.remaining, limit.quota.size, limit.unit ?? "tokens"]);
   return uses.sort((a, b) => b[0] / b[1] - a[0] / a[1])[0] ?? [0, 0];
@@ -89,7 +104,7 @@ function drawLimit(part, { gate, limit, id }) {
     limit.share_by && limit.share_by !== "none" && `shared by ${limit.share_by}`, limit.charge === "failure" && "failures only",
   ].filter(Boolean).join(" · "));
 
-  const [used, size, unit] = fullest(limit);
+  const [used, size, unit] = fullest(limit, gate);
   const rates = session.history.at(-1)?.limits.get(id);
   const overflow = rates?.overflowed > 0;
   // An auto cap is full whenever it binds, so only its refusals are a bad sign.

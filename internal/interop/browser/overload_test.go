@@ -14,6 +14,53 @@ import (
 	"github.com/weir/weir/httpguard"
 )
 
+func TestThePageShowsAnOverloadAndItsEndpoints(t *testing.T) {
+	s, b := newSite(t), newTab(t)
+	var c httpguard.Config
+	c.Limits = []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: budget.Auto}}
+	if err := s.guard.Update(c); err != nil {
+		t.Fatal(err)
+	}
+	b.forbidFaults()
+	b.do(chromedp.Navigate(s.internal.URL + "/ops/"))
+	b.tabTo("#sign-in [name=actor]")
+	b.press("oncall\t" + secret + "\r")
+	b.sees("#limits", "auto cap")
+
+	// One worker can do 50 a second. It gets 30 requests in good time, and then 200 a second.
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	defer stop()
+	worker := make(chan struct{}, 1)
+	send := func(n int) {
+		ticket, d := s.gate.Wait(ctx, admission.Request{Addr: netip.AddrFrom4([4]byte{10, byte(n), 0, 1}), Endpoint: "export"})
+		defer ticket.Done()
+		if !d.Admitted() {
+			return
+		}
+		select {
+		case worker <- struct{}{}:
+			time.Sleep(20 * time.Millisecond)
+			<-worker
+		case <-ctx.Done():
+		}
+	}
+	for n := range 30 {
+		send(n)
+	}
+	clients.Go(func() {
+		for n := 0; ctx.Err() == nil; n++ {
+			clients.Go(func() { send(n) })
+			time.Sleep(5 * time.Millisecond)
+		}
+	})
+	b.sees(".gate", "server is overloaded since")
+	b.until(`/admits \d+ at once\.\nexport: [\d.]+ m?s, usually [\d.]+ ms/.test(document.querySelector(".gate").textContent)`)
+	b.do(chromedp.EmulateViewport(360, 740))
+	b.until("document.documentElement.scrollWidth <= 360")
+}
+
 func TestThePageShowsTheCapTheLineAndTheWaits(t *testing.T) {
 	s, b := newSite(t), newTab(t)
 	var c httpguard.Config
