@@ -5,8 +5,8 @@
 // request in flight. Only a collection tells live memory from garbage, so each
 // one gives a sample of the two quantities. The cost is the slope between
 // samples: memory that does not come and go with the requests is not theirs, and
-// refusing them would free none of it. Requests then get three quarters of what
-// the base leaves. The rest is the collector's room to work.
+// refusing them would free none of it. Requests then get from half to three
+// quarters of what the base leaves. The rest is the collector's room to work.
 //
 // Nothing is limited before a collection has shown a cost. So the first burst
 // of heavy requests is all admitted if it comes before any of them allocates.
@@ -19,11 +19,13 @@ import (
 
 const (
 	minSlots = 2    // so that a leak does not stop the server
-	share    = 0.75 // of what the base leaves
+	share    = 0.75 // the most that requests get of what the base leaves
+	margin   = 10   // requests' worth of room for the collector
 	steps    = 16   // a move of less than this part of the limit may be noise
 
 	lookEvery    = time.Millisecond
 	lookForLimit = time.Second // while there is none
+	riseTime     = time.Second
 	windowLength = int64(5 * time.Second)
 )
 
@@ -34,6 +36,7 @@ type Ceiling struct {
 	lookedAt int64
 	wait     time.Duration
 	slots    int
+	allowed  float64 // slots, before rounding
 	inFlight int
 
 	read    func() reading // the process's, unless a test has set it
@@ -95,6 +98,7 @@ func (c *Ceiling) look(inFlight int, now int64) {
 		*c = Ceiling{lookedAt: now, wait: lookForLimit, slots: math.MaxInt, read: c.read}
 		return
 	}
+	elapsed := time.Duration(max(now-c.lookedAt, 0))
 	c.reading, c.lookedAt, c.wait = r, now, lookEvery
 	switch {
 	case before.limit() == 0:
@@ -121,13 +125,21 @@ func (c *Ceiling) look(inFlight int, now int64) {
 
 	// The newest requests may not have allocated yet, which flatters the latest
 	// sample. Counting from before they came charges each of them in full.
-	slots := min(c.fit(c.latest), c.fit(c.window.low), c.fit(c.previous.low))
-	// The cost is rough, and other pools see the same room. Go half way, and look again.
-	slots = min(slots, (slots+c.latest.inFlight+1)/2)
-	c.slots = math.MaxInt
-	if slots < math.MaxInt32 {
-		c.slots = max(int(slots), minSlots)
+	c.approach(min(c.fit(c.latest), c.fit(c.window.low), c.fit(c.previous.low)), elapsed)
+}
+
+// approach moves the slots to target: down at once, and up gradually. The cost is
+// rough while requests have yet to allocate, and other pools see the same room.
+func (c *Ceiling) approach(target float64, elapsed time.Duration) {
+	if target >= math.MaxInt32 {
+		c.slots = math.MaxInt
+		return
 	}
+	if c.slots == math.MaxInt {
+		c.allowed = c.latest.inFlight + math.Sqrt(c.latest.inFlight)
+	}
+	c.allowed = min(target, c.allowed+(target-c.allowed)*min(float64(elapsed)/float64(riseTime), 1))
+	c.slots = max(int(math.Round(c.allowed)), minSlots)
 }
 
 // measure compares the latest sample with the anchor. It takes the cost anew once
@@ -167,13 +179,20 @@ func (c *Ceiling) moveAnchor() { c.anchor, c.allocatedAtAnchor = c.latest, c.rea
 // bear out. Light requests cause few collections, so measure would be slow to.
 func (c *Ceiling) doubt() {
 	w := c.window
-	bound := (c.reading.allocated - w.allocated) / max(w.most, 1)
+	allocated := c.reading.allocated - w.allocated
+	bound := allocated / max(w.most, 1)
 	switch {
 	case w.fewest <= w.most/2:
 		c.cost = min(c.cost, bound)
 	case float64(w.ended) > 2*w.most:
-		// Quick requests may have come and gone beside old and heavy ones.
+		// Quick requests may have come and gone beside old and heavy ones. So go
+		// down by degrees: if the cost was right, measure finds it again.
 		c.cost = min(c.cost, max(bound, c.cost/2))
+		// The mean of the ended says less still. Try it only where the collector
+		// knows the limit, and so gives a sample before the limit is passed.
+		if c.reading.limit() == c.reading.goLimit {
+			c.cost = min(c.cost, max(allocated/float64(w.ended), c.cost*0.75))
+		}
 	}
 }
 
@@ -188,7 +207,10 @@ func (c *Ceiling) fit(s sample) float64 {
 		return math.Inf(1)
 	}
 	held := min(s.inFlight*c.cost, s.live)
+	base := s.live - held
+	// Allocation goes on during a collection, so large requests need a wider margin.
+	spare := min(max(1-share, margin*c.cost/max(c.reading.limit()-base, 1)), 0.5)
 	// However large the base, to refuse requests that hold less than a step gains too little.
-	room := max(share*(c.reading.maxLive()-(s.live-held)), c.reading.limit()/steps)
+	room := max((1-spare)*(c.reading.maxLive()-base), c.reading.limit()/steps)
 	return s.inFlight + (room-held)/c.cost
 }

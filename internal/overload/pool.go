@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/endpoint"
+	"github.com/weir/weir/internal/memory"
 	"github.com/weir/weir/internal/tracker"
 	"github.com/weir/weir/keying"
 )
@@ -43,6 +44,7 @@ type Pool struct {
 	endpoints endpoint.Tree[Endpoint]
 	active    []*Endpoint // those that have had requests lately
 	control   controller
+	memory    memory.Ceiling
 
 	queued   []*Endpoint // those that have waiters
 	waiting  int
@@ -90,7 +92,10 @@ func (p *Pool) advance(now int64) {
 	if !p.terms.Auto {
 		return
 	}
-	// MEMORY: ceiling := min(p.terms.Max, max(p.memory.Slots(p.busy, p.now), p.terms.Min)); call setCeiling if that differs.
+	ceiling := min(p.terms.Max, max(p.memory.Slots(p.busy, p.now), p.terms.Min))
+	if ceiling != p.ceiling {
+		p.setCeiling(ceiling)
+	}
 	p.control.step(p.now)
 	if p.announced.Cause != None {
 		p.announceEnd()

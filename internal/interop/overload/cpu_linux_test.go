@@ -19,11 +19,15 @@ import (
 	"github.com/weir/weir/internal/testkit/testprog"
 )
 
-// The test binary is also the CPU-bound server, so that it has a scheduler of its own.
+// The test binary is also the server, so that it has a scheduler and a heap of its own.
 func TestMain(m *testing.M) {
 	if addr := os.Getenv("OVERLOAD_ADDR"); addr != "" {
 		time.AfterFunc(5*time.Minute, func() { os.Exit(1) })
-		log.Fatal(http.ListenAndServe(addr, cpuBoundServer()))
+		server := cpuBoundServer
+		if os.Getenv("OVERLOAD_MEMORY") != "" {
+			server = memoryBoundServer
+		}
+		log.Fatal(http.ListenAndServe(addr, server()))
 	}
 	os.Exit(m.Run())
 }
