@@ -5,7 +5,7 @@
 // request in flight. Only a collection tells live memory from garbage, so each
 // one gives a sample of the two quantities. The cost is the slope between
 // samples: memory that does not come and go with the requests is not theirs, and
-// refusing them would free none of it. Requests then get from half to three
+// refusing them would free none of it. Requests then get up to three
 // quarters of what the base leaves. The rest is the collector's room to work.
 //
 // Nothing is limited before a collection has shown a cost. So the first burst
@@ -19,8 +19,9 @@ import (
 
 const (
 	minSlots = 2    // so that a leak does not stop the server
-	share    = 0.75 // the most that requests get of what the base leaves
-	margin   = 10   // requests' worth of room for the collector
+	minShare = 0.4  // of what the base leaves, for the largest requests
+	share    = 0.75 // for small ones
+	margin   = 15   // requests' worth of room for the collector
 	steps    = 16   // a move of less than this part of the limit may be noise
 
 	lookEvery    = time.Millisecond
@@ -209,7 +210,7 @@ func (c *Ceiling) fit(s sample) float64 {
 	held := min(s.inFlight*c.cost, s.live)
 	base := s.live - held
 	// Allocation goes on during a collection, so large requests need a wider margin.
-	spare := min(max(1-share, margin*c.cost/max(c.reading.limit()-base, 1)), 0.5)
+	spare := min(max(1-share, margin*c.cost/max(c.reading.limit()-base, 1)), 1-minShare)
 	// However large the base, to refuse requests that hold less than a step gains too little.
 	room := max((1-spare)*(c.reading.maxLive()-base), c.reading.limit()/steps)
 	return s.inFlight + (room-held)/c.cost

@@ -40,8 +40,8 @@ func light() *load {
 // A process has a heap, and a collector that is paced as Go's is.
 type process struct {
 	reading
-	cache            func(at time.Duration) float64
-	kept, heap, peak float64
+	cache                    func(at time.Duration) float64
+	cached, kept, heap, peak float64
 }
 
 func underGoLimit() *process { return &process{reading: reading{goLimit: limit, growth: 1}} }
@@ -73,15 +73,14 @@ func (p *process) run(seed uint64, loads ...*load) {
 		pools    [2]Ceiling
 		inFlight [2]int
 		requests []request
-		cached   float64
 	)
 	for i := range pools {
 		pools[i].read = func() reading { return p.reading }
 	}
 	for at := time.Duration(0); at < time.Minute; at += time.Millisecond {
 		if p.cache != nil {
-			p.allocate(p.cache(at)-cached, 0)
-			cached = p.cache(at)
+			p.allocate(p.cache(at)-p.cached, 0)
+			p.cached = p.cache(at)
 		}
 		for _, l := range loads {
 			for due := random.ExpFloat64(); due < l.perSecond(at)/1000; due += random.ExpFloat64() {
@@ -136,12 +135,13 @@ func TestHeavyRequestsStayWithinTheLimitAndAreServed(t *testing.T) {
 				for _, l := range loads {
 					held += float64(l.served) * l.holds * l.lasts.Minutes()
 				}
+				// Requests this large get minShare, less what is unfinished at the end.
 				// An allocation that sets off a collection is made before it.
 				most := limit + p.goLimit/limit*l.holds
 				if kind == "cgroup" && slices.Contains(overshoots, name) {
 					most = 1.3 * limit
 				}
-				if p.peak > most || held < p.maxLive()/3 {
+				if p.peak > most || held < (p.maxLive()-p.cached)/4 {
 					t.Errorf("%s, %s, seed %d: a peak of %.0f MiB, and requests held %.0f on average", name, kind, seed, p.peak/mib, held/mib)
 				}
 			}
