@@ -1,7 +1,6 @@
 package endpoint
 
 import (
-	"cmp"
 	"hash/maphash"
 	"maps"
 )
@@ -12,7 +11,7 @@ func (t *Tree[T]) learn(n *Leaf[T], segment string) *Leaf[T] {
 	if !n.takesWhole() && isID(segment) {
 		return nil
 	}
-	seen := t.sight(segment)
+	seen := t.sight(sighting{index: t.index, segment: segment})
 	if seen == 2 {
 		n.recurring++
 	}
@@ -30,53 +29,40 @@ func (t *Tree[T]) learn(n *Leaf[T], segment string) *Leaf[T] {
 	if seen < recurs || t.nodes >= maxNodes || (!hasRoom && !isBusy) {
 		return nil
 	}
-	w := t.addWord(n, segment)
 	n.calm = 0
-	if n.depth <= methodDepth || n.isWildcard() {
-		return w
-	}
-	return cmp.Or(t.findNames(n.parent, segment), w)
+	return t.addWord(n, segment)
 }
 
-// sight returns how often segment was seen, this time included. It counts by
-// index in the path and not by position, so that all of a new path is learnt at once.
-func (t *Tree[T]) sight(segment string) int {
+// A sighting is a segment, or one and the next. It goes by index in the path and not by
+// position, so that all of a new path is learnt at once.
+type sighting struct {
+	index         int
+	segment, next string
+}
+
+// sight returns how often s was seen, this time included.
+func (t *Tree[T]) sight(s sighting) int {
 	if len(t.sightings) >= maxSightings {
 		maps.DeleteFunc(t.sightings, func(_ uint64, seen int) bool { return seen == 1 })
 		if len(t.sightings) > maxSightings/2 {
 			t.startPeriod()
 		}
 	}
-	key := maphash.String(t.seed, segment) + uint64(t.index)
+	key := maphash.Comparable(t.seed, s)
 	t.sightings[key]++
 	return t.sightings[key]
 }
 
-// findNames takes the new words of n for names, if next follows many of them.
-// It then returns the word that next has become, below the wildcard.
-func (t *Tree[T]) findNames(n *Leaf[T], next string) *Leaf[T] {
-	leadsThere := func(w *Leaf[T]) bool { return !w.settled && w.words[next] != nil }
-	count := 0
-	for _, w := range n.words {
-		if leadsThere(w) {
-			count++
-		}
+// findNames hears of a stranger at position n. If many have led to next, they are
+// names, and so are the words that n has just learnt and that lead anywhere.
+func (t *Tree[T]) findNames(n *Leaf[T], stranger, next string) {
+	if next == "" || isID(stranger) || isID(next) || t.sight(sighting{t.index, stranger, next}) > 1 {
+		return
 	}
-	if count < namesakes {
-		return nil
+	if t.sight(sighting{index: t.index, next: next}) >= namesakes {
+		n.holdsNames = true
+		t.drop(n, func(w *Leaf[T]) bool { return !w.settled && len(w.words) > 0 })
 	}
-	t.drop(n, leadsThere)
-	if n.wildcard == nil {
-		n.wildcard = t.newNode(n, "")
-	}
-	after := n.wildcard.word(next)
-	if after == nil {
-		after = t.addWord(n.wildcard, next)
-	}
-	n.holdsNames = true
-	n.wildcard.used = t.now
-	after.followsName, after.settled = true, true
-	return after
 }
 
 // drop forgets the words of n that match, and all below them.

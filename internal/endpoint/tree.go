@@ -8,7 +8,7 @@
 //   - Their form, as with 1234 or logo.png. Those are never learnt.
 //   - Their number. A position at which hundreds of segments recur is crowded,
 //     and learns only those that take a good share of its requests.
-//   - What follows. If dozens of new siblings lead to one word, they are names.
+//   - What follows. If dozens of strangers lead to one word, they are names.
 //
 // The last two undo what the position has just learnt, but spare its settled
 // words: those that it knew during a run of requests in which no stranger
@@ -39,7 +39,7 @@ const (
 	recurs    = 4   // sightings that make a word
 	busy      = 32  // a busy segment has this many sightings, and one in this many of its position's requests
 	crowd     = 200 // recurring segments that make a position crowded
-	namesakes = 24  // new siblings that are names if one word follows them all
+	namesakes = 24  // strangers that are names if one word follows them all
 )
 
 // A Request is what tells one kind of work from another. All of it may be empty.
@@ -78,8 +78,7 @@ type Leaf[T any] struct {
 	recurring    int  // strangers seen twice in this period
 	calm         int  // requests since a stranger recurred
 	settled      bool // no flood undoes this word
-	holdsNames   bool // one of the wildcard's words follows a name
-	followsName  bool // whatever comes before this word is a name
+	holdsNames   bool // many different segments here lead to one word
 }
 
 // Find returns the endpoint of r, and learns from r. The time is in nanoseconds.
@@ -150,7 +149,10 @@ func (t *Tree[T]) step(n *Leaf[T], segment, next string) *Leaf[T] {
 		}
 	}
 	w := n.word(segment)
-	if n.holdsNames && n.isName(w, next) {
+	if w == nil && !n.holdsNames {
+		t.findNames(n, segment, next)
+	}
+	if n.holdsNames && isName(w, next) {
 		w = nil
 	} else if w == nil {
 		w = t.learn(n, segment)
@@ -165,14 +167,10 @@ func (t *Tree[T]) step(n *Leaf[T], segment, next string) *Leaf[T] {
 	return w
 }
 
-// isName reports whether the segment before next is a name. If it is also a
-// word, that is w, and a path already learnt through it stands.
-func (n *Leaf[T]) isName(w *Leaf[T], next string) bool {
-	if n.wildcard == nil || (w != nil && w.word(next) != nil) {
-		return false
-	}
-	after := n.wildcard.word(next)
-	return after != nil && after.followsName
+// isName reports whether a segment is a name, at a position that holds names. If it
+// is also a word, that is w, and it stands if paths have been learnt through it.
+func isName[T any](w *Leaf[T], next string) bool {
+	return next != "" && (w == nil || len(w.words) == 0) && !isID(next)
 }
 
 func (t *Tree[T]) wildcard(n *Leaf[T]) *Leaf[T] {

@@ -2,7 +2,6 @@ package overload
 
 import (
 	"fmt"
-	"hash/maphash"
 	"math"
 	"slices"
 
@@ -10,7 +9,6 @@ import (
 )
 
 type controller struct {
-	all      watch
 	strained []*Endpoint
 	busy     int
 	cap      float64
@@ -18,14 +16,24 @@ type controller struct {
 	shadow   bool
 	since    int64
 
-	phase     phase
-	round     round
-	heaviest  float64
-	peak      float64
-	nextProbe float64
-	quietFrom int64
+	phase                   phase
+	round                   round
+	peak                    float64
+	nextProbe               float64
+	quietFrom               int64
+	latest                  uint64
+	slowest                 float64
+	best                    float64
+	confirmed               bool
+	failedRounds, tolerated float64
+	cleanFrom               int64
+	borrowed                int
 
-	latency, baseline float64
+	votes                   float64
+	votedAt                 int64
+	lastServed, lastQuitter keying.Key
+
+	turnover, baseline float64
 }
 
 type phase uint8
@@ -36,13 +44,22 @@ const (
 	probing
 )
 
+type stage uint8
+
+const (
+	draining stage = iota
+	settling
+	measuring
+)
+
 type round struct {
-	settledAt int64 // 0 while more are in flight than the cap allows
-	from      int64
-	ends      tally
-	failed    float64
-	quitters  uint64
-	bound     bool
+	stage                       stage
+	servedAt                    int64
+	from                        int64
+	turn                        cohort
+	turns, turned               float64
+	failed, accounted, slotTime float64
+	bound                       bool
 }
 
 var Trace func(string)
@@ -57,249 +74,330 @@ func (c *controller) age(e *Endpoint, now int64) {
 	if !e.strained {
 		return
 	}
-	if from := max(e.agedAt, c.round.from); c.round.settledAt != 0 && now > from {
-		e.round.slotTime += float64(e.inFlight) * float64(now-from)
-	}
+	held := float64(e.inFlight) * float64(now-max(e.agedAt, c.round.from))
+	e.round.slotTime += held
+	c.round.slotTime += held
 	c.busy -= e.inFlight
 	e.age(now)
 	c.busy += e.inFlight
 }
 
-func (c *controller) begin(e *Endpoint, now int64) (epochs [2]uint32) {
+func (c *controller) begin(e *Endpoint, s *Slot, now int64) {
 	c.age(e, now)
-	epochs = [2]uint32{e.begin(now), c.all.begin(now)}
+	c.latest++
+	s.epoch, s.number, e.latest = e.begin(now), c.latest, c.latest
 	if e.strained {
 		c.busy++
 		e.round.begun++
 	} else {
 		c.review(e, now)
 	}
-	return epochs
 }
 
 func (c *controller) review(e *Endpoint, now int64) {
-	if c.phase == idle && c.all.overloaded(now) {
-		c.start(now)
-		c.cap = K.aim * min(c.all.usual, 8)
-		if Trace != nil {
-			c.trace(now, "ALL n=%d state=%d exp=%.1f usual=%.1f", c.all.inFlight, c.all.state, c.all.expected, c.all.usual)
+	v := e.judge(e.line.len, now)
+	underway := c.phase != idle
+	late := e.lateness > K.late && (e.usual < 2 || e.state != calm) || e.known() && e.swollen(K.h)
+	if span := K.n * max(e.baseline, e.recent); late && float64(now-e.votedAt) > 2*span {
+		c.votes = c.votes*span/(span+float64(now-c.votedAt)) + 1
+		c.votedAt, e.votedAt = now, now
+	}
+	if v == fine && !(late && (underway || c.votes > K.votes)) {
+		return
+	}
+	if underway && e.trusted() && e.expected-1 < K.light*c.cap/K.aim/float64(len(c.strained)+1) {
+		if e.state == calm {
+			return
 		}
-		c.all.enter(calm, now)
+		e.sparedIn = c.since
 	}
-	if e.overloaded(now) || c.phase != idle && e.lateness > K.late {
-		c.join(e, now)
+	if !underway || e.sparedIn != c.since {
+		c.join(e, v, now)
+		return
+	}
+	slowest := max(float64(now-c.round.turn.since), e.baseline)
+	for _, other := range c.strained {
+		slowest = max(slowest, other.recent, other.baseline)
+	}
+	if e.recent > K.a*slowest && e.state != calm {
+		c.join(e, v, now)
+		e.heavy = true
 	}
 }
 
-func (c *controller) start(now int64) {
-	c.phase, c.cap, c.since, c.peak, c.nextProbe, c.latency, c.baseline = holding, 0, now, 0, K.probeEvery, 0, 0
-	c.quietFrom = now
-	c.round = round{}
-}
-
-func (c *controller) join(e *Endpoint, now int64) {
-	if c.phase == idle {
-		c.start(now)
-	}
+func (c *controller) join(e *Endpoint, v verdict, now int64) {
 	if Trace != nil {
-		c.trace(now, "join %s n=%d state=%d exp=%.1f usual=%.1f useful=%.1f b=%.1f long=%.1f scout=%.1f late=%.1f mark=%.0f", e.leaf.Name(), e.inFlight, e.state, e.expected, e.usual, e.useful, e.baseline/1e6, e.long/1e6, e.scoutLatency/1e6, e.lateness, e.mark)
+		c.trace(now, "join %s v=%d n=%d exp=%.1f usual=%.1f mean=%.1f b=%.1f band=%.1f quick=%.1f late=%.1f mark=%.0f", e.leaf.Name(), v, e.inFlight, e.expected, e.usual, e.mean/1e6, e.baseline/1e6, e.band/1e6, e.quick/1e6, e.lateness, e.mark)
 	}
-	e.working = max(e.usual, e.useful)
-	room := K.aim * e.working
-	if e.state == comparing && e.scoutLatency > 1.5*e.long || !e.trusted() {
+	n := float64(e.inFlight)
+	known := e.trusted()
+	e.working, e.cheapest = e.usual, e.mean
+	if !known {
+		e.working, e.usual, e.samples, e.cheapest = 0, 0, 0, math.Inf(1)
 		if e.state == comparing {
-			e.working = max(e.tally.n, 1) * e.scoutLatency / float64(now-e.since+1)
-			e.working = min(e.working, e.tally.sum/float64(now-e.since+1))
-			e.rebase(e.scoutLatency, e.scoutLatency)
-			room = K.aim * max(e.working, e.usual)
+			e.mean, e.baseline = e.quick, e.quick
+			e.working = K.g * e.window.count / float64(now-e.window.from+1)
+		} else if e.baseline == 0 || e.baseline > c.baseline && c.baseline > 0 {
+			e.mean, e.baseline = c.baseline, c.baseline
 		}
-		e.samples = 0
-		c.nextProbe = 0
 	}
-	e.strained, e.greedy, e.round = true, false, endpointRound{}
-	e.enter(calm, now)
+	first := c.phase == idle
+	if first {
+		*c = controller{latest: c.latest, borrowed: c.borrowed, min: c.min, shadow: c.shadow, since: now, nextProbe: K.probeEvery}
+	}
+	e.best = 0
+	e.strained, e.heavy, e.round, e.asked, e.joinedAt = true, false, endpointRound{}, 0, now
 	c.strained = append(c.strained, e)
 	c.busy += e.inFlight
-	c.cap = max(c.cap+room, K.floor)
-	c.heaviest = max(c.heaviest, e.working)
-	c.latency, c.baseline = max(c.latency, e.long), max(c.baseline, e.long)
+	c.baseline = max(c.baseline, e.baseline)
+	c.turnover = max(c.turnover, e.baseline)
 	c.quietFrom = now
-	if float64(c.busy) > 1.5*c.cap {
-		c.restart()
+	switch {
+	case first && v == surged:
+		c.phase, c.cap = holding, max(K.aim*K.i*e.usual, K.floor)
+		c.restart(draining, now)
+	case first:
+		c.phase, c.cap = probing, max(e.working, K.floor)
+		c.restart(draining, now)
+	case n < c.cap/2 && e.state == calm:
+		c.cap += min(e.working, 1)
+	case c.round.stage == draining && c.cleanFrom == 0:
+		c.phase, c.cap = probing, max(min(c.cap, max(c.strained[0].working, K.floor)), e.working)
+	default:
+		c.phase, c.cap, c.best = probing, max(c.cap*K.probeCut, e.working, K.floor), 0
+		c.restart(draining, now)
 	}
+	e.state = stopped
 }
 
-func (c *controller) restart() {
-	c.round = round{}
+func (c *controller) restart(s stage, now int64) {
+	c.round = round{stage: s, from: now, turn: cohort{since: now, last: c.latest, size: c.busy}}
 	for _, e := range c.strained {
 		e.round = endpointRound{}
 	}
 }
 
-var quitterSeed = maphash.MakeSeed()
-
 func (c *controller) end(e *Endpoint, s *Slot, holder keying.Key, end End, now int64) {
 	c.age(e, now)
 	was := e.inFlight
-	e.leave(s.epochs[0], now)
-	c.all.leave(s.epochs[1], now)
-	if e.strained {
+	e.leave(s.epoch, now)
+	latency := float64(max(now-s.Since, 1))
+	if s.borrowed {
+		c.borrowed--
+	}
+	if end == Served {
+		c.lastServed = holder
+	} else if end == Failed {
+		if holder == c.lastQuitter && holder != c.lastServed && (latency > e.mean || e.strained) {
+			end = Served
+		}
+		c.lastQuitter = holder
+	}
+	measured := end == Served || end == Failed && latency > e.mean
+	if measured {
+		e.recent += (latency - e.recent) * latency / (latency + 4*e.recent)
+	}
+	switch {
+	case e.strained:
 		c.busy += e.inFlight - was
-	}
-	latency := float64(max(now-s.Since, 1))
-	if end != Unmeasured && (end == Served || latency > e.baseline) {
-		if e.strained {
-			e.recent += (latency - e.recent) * latency / (latency + 4*e.recent)
-			c.sample(e, s, holder, end, now)
-		} else {
-			if e.trusted() || c.phase == idle {
-				e.lateness = max(0, e.lateness+min(latency/(e.long+1), 4)-2)
-			} else if e.inFlight < 5 && latency > 2*c.baseline {
-				e.lateness = 2
+		c.round.turn.note(s)
+		if c.round.stage == draining {
+			if end == Served {
+				e.round.done += min(K.o*latency, e.baseline)
+				c.round.servedAt = now
 			}
-			e.observe(latency, c.phase == idle && c.all.state != comparing, now)
+		} else if s.Since < c.cleanFrom {
+		} else if end == Served {
+			e.round.add(latency)
+			e.round.work += min(latency, e.baseline)
+			e.round.done += min(K.o*latency, e.baseline)
+			c.round.accounted += latency
+		} else {
+			c.round.accounted += latency
+			if end == Failed {
+				c.round.failed += latency
+			}
 		}
-		c.all.observe(latency, c.phase == idle, now)
-	}
-	if !e.strained {
-		c.review(e, now)
+	case !measured:
+		e.scouts.note(s)
+	default:
+		c.noteLateness(e, latency, end == Failed, now)
+		e.observe(s, latency, end == Failed, c.phase == idle || e.lateness == 0 || !e.trusted())
 	}
 }
 
-func (c *controller) sample(e *Endpoint, s *Slot, holder keying.Key, end End, now int64) {
-	r := &c.round
-	if r.settledAt == 0 || s.Since < r.settledAt || now < r.from {
-		return
+func (c *controller) noteLateness(e *Endpoint, latency float64, failed bool, now int64) {
+	switch {
+	case failed:
+		e.lateness += 2
+	case e.trusted():
+		x := latency / (e.baseline + c.baseline/4)
+		e.lateness = max(0, e.lateness+min(x, 4)-min(4*x, 2))
+	case c.phase != idle && c.baseline > 0:
+		x := latency / c.baseline
+		e.lateness = max(0, e.lateness+min(x, 4)-min(4*x, 2))
 	}
-	latency := float64(max(now-s.Since, 1))
-	r.ends.add(latency)
-	if end != Served {
-		bit := uint64(1) << (maphash.Comparable(quitterSeed, holder) % 64)
-		if r.quitters&bit != 0 {
-			return
-		}
-		r.quitters |= bit
-		r.failed++
-	}
-	e.round.add(latency)
+	e.lateness = min(e.lateness, 4)
 }
 
-// step ends the round if it is due. It reports whether the overload is over.
 func (c *controller) step(now int64) {
 	r := &c.round
-	if c.phase == idle {
-		return
-	}
-	if len(c.strained) == 0 {
-		if float64(now-c.quietFrom) > max(1e9, 4*c.all.recent) {
-			c.phase = idle
+	switch {
+	case c.phase == idle:
+	case r.stage == draining:
+		if c.busy-c.borrowed <= c.limit() {
+			if c.best == 0 {
+				for _, e := range c.strained {
+					e.best = e.round.done / max(float64(r.servedAt-r.from), c.baseline, 1)
+					c.best += e.best
+				}
+			}
+			c.cleanFrom = now
+			c.restart(settling, now)
 		}
-		return
-	}
-	if r.settledAt == 0 {
-		if c.busy <= c.limit() {
-			c.restart()
-			r.settledAt, r.from = now, now+int64(c.latency)
+	case r.turn.isOver(K.most) && now > r.turn.since || float64(now-r.turn.since) > max(10e9, 8*c.turnover):
+		took := float64(now - r.turn.since)
+		if r.turn.size > 0 {
+			c.turnover = took
 		}
-		return
-	}
-	elapsed := float64(now - r.from)
-	want := K.roundWeight
-	if c.phase == probing {
-		want = K.probeWeight
-	}
-	enough := r.ends.weight() >= want && elapsed >= 1.5*r.ends.long() && elapsed > c.latency
-	if enough || elapsed > max(2e9, 30*c.latency) {
-		c.judge(elapsed, now)
+		r.turns++
+		r.turned += float64(r.turn.size)
+		r.turn = cohort{since: now, last: c.latest, size: c.busy}
+		covered := r.accounted >= K.cover*r.slotTime && (c.phase != probing || !slices.ContainsFunc(c.strained, func(e *Endpoint) bool {
+			return e.round.slotTime > 0.9*float64(now-r.from) && e.round.sum < e.round.slotTime/2 && r.failed < r.accounted/4
+		})) || float64(now-r.from) > max(10e9, 8*c.baseline)
+		if r.stage == settling {
+			c.restart(measuring, now)
+		} else if covered && float64(now-r.from) > K.minRound && (r.turns >= K.turns && r.turned >= K.roundSize || r.turned >= 4*K.roundSize) || !r.bound && float64(now-r.from) > max(1e9, 4*c.baseline) {
+			c.judge(now)
+		}
 	}
 }
 
-func (c *controller) judge(elapsed float64, now int64) {
+func (c *controller) judge(now int64) {
 	r := &c.round
-	var slotTime, took, due, n, squares float64
+	elapsed := float64(now - r.from)
+	var slotTime, work, done, usual float64
+	var all tally
 	for _, e := range c.strained {
 		c.age(e, now)
 		slotTime += e.round.slotTime
-		took += e.round.sum
-		due += e.round.n * e.baseline
-		n += e.round.n
-		squares += e.round.squares
+		work += e.round.work
+		done += e.round.done / elapsed
+		usual += e.usual
+		all.n, all.sum, all.squares = all.n+e.round.n, all.sum+e.round.sum, all.squares+e.round.squares
 	}
-	load, stretch := slotTime/elapsed, (took+1)/(due+1)
-	failing := r.failed > n/2
-	if r.ends.n > 0 {
-		c.latency = r.ends.long()
-	}
+	load, stretch := slotTime/elapsed, (all.sum+1)/(work+1)
+	failure := r.failed / (r.failed + all.sum + 1)
+	failing := failure > (1+c.tolerated)/2
 	if Trace != nil {
-		c.trace(now, "round phase=%d T=%.2f load=%.1f stretch=%.2f n=%.0f failed=%.0f bound=%v L=%.1f members=%d", c.phase, elapsed/1e9, load, stretch, n, r.failed, r.bound, c.latency/1e6, len(c.strained))
+		c.trace(now, "round phase=%d T=%.2f load=%.1f stretch=%.2f n=%.0f failed=%.2f bound=%v turn=%.1f members=%d", c.phase, elapsed/1e9, load, stretch, all.n, r.failed/slotTime, r.bound, c.turnover/1e6, len(c.strained))
 	}
-	c.heaviest = 0
+	var before, after float64
+	useful := load / stretch * (1 - failure)
+	atFloor := float64(c.limit()) <= K.floor
+	held := c.phase == probing && c.best > 0 && done > K.held*c.best && !atFloor && r.bound
+	if c.phase == probing && failing && (all.weight() > 4 && done < K.held*c.best && stretch < K.aim || atFloor && usual == 0 && c.failedRounds >= K.b) {
+		c.tolerated, failing = failure, false
+	}
+	c.failedRounds++
+	if !failing || !atFloor {
+		c.failedRounds = 0
+	}
 	for _, e := range c.strained {
-		own := (e.round.sum + 2*e.baseline*stretch + 1) / ((e.round.n+2)*e.baseline + 1)
-		if c.phase == probing && !failing {
-			e.rebase(e.baseline*own, max(e.round.long(), e.baseline*own))
-			own = 1
+		own := (e.round.sum + e.baseline*stretch + 1) / (e.round.work + e.baseline + 1)
+		before += e.baseline * e.round.sum
+		if c.phase == probing && !failing && !held && e.round.n > 0 {
+			// A baseline that was learnt in peace is worth a few samples.
+			t := e.round.tally
+			queued := own > 2 && e.round.done/elapsed > K.held*e.best && e.round.slotTime/elapsed > 4
+			if !queued && (t.weight() >= 3 || !e.trusted()) {
+				if t.weight() >= 3 {
+					e.best *= min(t.long()/e.baseline, 1e3)
+				}
+				e.rebase(&t)
+				own = 1
+			}
 		}
-		e.working = e.round.slotTime / elapsed / max(own, 1)
-		if c.phase == holding {
-			e.greedy = e.round.begun < (1-K.shed)*e.round.asked-1
-		}
+		after += e.baseline * e.round.sum
+		e.working = e.round.slotTime / elapsed / own
 		e.lateness = own
-		c.heaviest = max(c.heaviest, e.working)
+		if c.phase == holding {
+			e.best = max(0.9*e.best, e.round.done/elapsed)
+		}
 		if Trace != nil && len(c.strained) < 8 {
 			c.trace(now, "    %s n=%.0f own=%.2f b=%.1f N=%.1f asked=%.0f begun=%.0f", e.leaf.Name(), e.round.n, own, e.baseline/1e6, e.round.slotTime/elapsed, e.round.asked, e.round.begun)
 		}
 	}
-	c.baseline = c.latency / max(stretch, 1)
+	if all.sum > 0 {
+		c.baseline = after / all.sum
+	}
 	if r.bound || failing {
 		c.quietFrom = now
 	}
-	c.nextProbe--
+	c.nextProbe -= r.turns
 	was := c.cap
+	c.confirmed = c.confirmed || failing || held || c.phase == holding && stretch > K.prompt && r.bound
 	switch {
-	case float64(now-c.quietFrom) > max(1e9, 4*c.latency):
+	case float64(now-c.quietFrom) > max(3e9, 10*c.baseline):
 		c.free(now, func(*Endpoint) bool { return true })
-		c.phase = idle
-	case failing && c.limit() > 2 && !c.shadow:
-		c.phase, c.cap = probing, min(c.cap, load)*K.probeCut
+	case failing && !c.shadow:
+		c.phase, c.cap, c.best = probing, max(min(c.cap, load)*0.3, min(usual*K.ffloor, load)), max(c.best, done)
+	case held && !c.shadow:
+		c.cap, c.best = load*K.probeCut, max(c.best, done)
+	case c.phase == probing && after < K.e*before && c.limit() > 8 && r.bound && !c.shadow:
+		c.cap, c.best = load/4, done
 	case c.phase == probing:
-		c.phase, c.baseline = holding, c.latency
-		c.cap = min(c.cap, load+1) * 2
-		c.peak, c.nextProbe = 0, K.probeEvery
-		if stretch < 0.75 {
-			c.nextProbe = 1
+		useful = load * min(max(c.best/(done+1e-9), 1), 16)
+		c.phase, c.cap = holding, max(min(c.cap, load+1)*K.grow, K.aim*useful/1.15)
+		c.peak, c.nextProbe, c.best = 0, K.probeEvery, 0
+		if after < 0.7*before || after > 1.5*before {
+			c.nextProbe = K.soon
 		}
 	case !r.bound:
-	case stretch < K.prompt:
-		c.cap = max(c.cap, 2*load/max(stretch, 1)/1.1)
-		if stretch < 0.6 {
-			c.nextProbe = min(c.nextProbe, 0)
-			for _, e := range c.strained {
-				e.baseline *= min(e.lateness, 1)
-			}
+	case !c.shadow && (c.cap < K.sunk*c.peak || c.nextProbe <= 0 || stretch > 2 && c.limit() <= 3 || stretch > 3 && c.peak == 0 && c.cap < 2*usual):
+		c.phase, c.cap, c.best = probing, load*K.probeCut, max(done, c.peak/c.cap*done, c.best)
+	case stretch < K.aim && failure < c.tolerated+0.1:
+		c.cap = max(c.cap, load*math.Pow(K.aim/stretch, K.power))
+		if stretch < K.prompt {
+			c.cap = max(c.cap, K.aim*usual)
 		}
-	case !c.shadow && (stretch > K.slow && c.cap < 0.75*c.peak || c.cap < 0.55*c.peak || c.nextProbe <= 0 || stretch > K.slow && c.limit() <= 3):
-		c.phase, c.cap = probing, load*K.probeCut
 	default:
-		target := K.aim * load / stretch
-		c.cap = max(math.Sqrt(target*c.cap), 0.6*c.cap)
-		c.peak = max(c.peak, min(c.cap, was))
-		if stretch > 1.4 {
-			c.free(now, func(e *Endpoint) bool {
-				return e.lateness < 1.15 && e.round.n >= 4 && e.line.len == 0 && e.round.begun >= e.round.asked
-			})
+		c.best = 0
+		target := K.aim * useful / (1 - min(failure, c.tolerated))
+		if failure < c.tolerated+0.05 {
+			target = math.Sqrt(target * c.cap)
 		}
+		c.cap = max(target, 0.6*c.cap)
+		c.peak = max(c.peak, min(c.cap, was, K.aim*useful))
+	}
+	if !failing && c.phase == holding {
+		c.spare(min(useful, load), stretch, now)
+	}
+	if len(c.strained) == 0 {
+		c.phase, c.baseline = idle, 0
 	}
 	c.cap = max(c.cap, 2)
-	if c.cap < was {
-		c.latency *= c.cap / was
+	if math.Abs(c.cap/was-1) < 0.2 {
+		c.restart(measuring, now)
+	} else if c.cap > was {
+		c.restart(settling, now)
+	} else {
+		c.restart(draining, now)
 	}
-	steady := math.Abs(c.cap/was-1) < 0.2
-	settled := r.settledAt
-	c.restart()
-	if steady {
-		r.settledAt, r.from = settled, now
-	}
+}
+
+func (c *controller) spare(useful, stretch float64, now int64) {
+	level := K.light * useful / float64(len(c.strained))
+	c.free(now, func(e *Endpoint) bool {
+		demand := (e.asked + 2) * min(e.mean, e.cheapest) / float64(now-e.joinedAt+1)
+		keptUp := e.line.len == 0 && e.round.begun >= e.round.asked
+		light := len(c.strained) > 1 && demand < level && !e.heavy
+		if light {
+			e.sparedIn = c.since
+		}
+		return light || keptUp && e.lateness < K.prompt && stretch > K.prompt && e.round.weight() >= 4
+	})
 }
 
 func (c *controller) free(now int64, chosen func(*Endpoint) bool) {
@@ -311,17 +409,18 @@ func (c *controller) free(now int64, chosen func(*Endpoint) bool) {
 			c.trace(now, "free %s", e.leaf.Name())
 		}
 		c.busy -= e.inFlight
-		c.cap = max(c.cap-K.aim*e.working, 2)
-		e.strained, e.lateness = false, 0
-		e.expected, e.usual = float64(e.inFlight), max(e.working, 0)
+		c.cap = max(c.cap-e.working, 2)
+		c.peak = 0
+		e.strained, e.lateness, e.state = false, 0, calm
+		e.expected = float64(e.inFlight + e.line.len)
+		if e.usual == 0 {
+			e.calmFor = 0
+		}
 		return true
 	})
 }
 
 // claim ranks an endpoint for the next free slot. The lowest gets it.
 func (c *controller) claim(e *Endpoint) float64 {
-	if e.greedy {
-		return float64(e.inFlight+1) / (e.working + K.keyC)
-	}
-	return float64(e.inFlight+1) / (c.heaviest + K.keyC)
+	return float64(e.inFlight) / (e.working + K.keyC)
 }

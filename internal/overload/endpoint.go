@@ -11,11 +11,15 @@ type Endpoint struct {
 	held  float64 // the recent mean time for which a slot is held
 	ended uint64
 
-	strained bool    // it is under the controller's cap
-	greedy   bool    // and asks for more than it gets
-	working  float64 // its useful slots in the last round
-	lateness float64
-	round    endpointRound
+	strained          bool    // it is under the controller's cap
+	working           float64 // its useful slots in the last round
+	lateness          float64
+	round             endpointRound
+	asked             float64
+	votedAt, joinedAt int64
+	sparedIn          int64
+	heavy             bool
+	cheapest, best    float64
 
 	listed            bool // in the pool's list of active endpoints
 	admitted, refused uint64
@@ -23,6 +27,6 @@ type Endpoint struct {
 
 type endpointRound struct {
 	tally
-	slotTime     float64
-	asked, begun float64
+	slotTime, work, done float64
+	asked, begun         float64
 }

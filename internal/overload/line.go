@@ -58,7 +58,8 @@ type Waiter struct {
 	state      atomic.Uint32
 	rank       Rank
 	cost       int64
-	since      int64
+	since, due int64
+	early      bool
 	caller     keying.Key // in Turns, its narrowest group
 	holder     keying.Key // in a Pool, its widest
 	endpoint   *Endpoint  // in a Pool

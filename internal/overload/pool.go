@@ -60,12 +60,13 @@ type Pool struct {
 
 // A Slot is one that has been taken.
 type Slot struct {
-	Since     int64
-	endpoint  *Endpoint
-	epochs    [2]uint32
-	counted   bool // among its holder's ration
-	streaming bool
-	lengthy   bool
+	Since                      int64
+	endpoint                   *Endpoint
+	number                     uint64
+	epoch                      uint32
+	counted                    bool // among its holder's ration
+	streaming, usual, borrowed bool
+	lengthy                    bool
 }
 
 // Lengthy reports whether the request may well take over 200 µs. A shorter one is
@@ -150,9 +151,10 @@ func (p *Pool) Fits(c *Caller) bool {
 }
 
 func (p *Pool) fits(c Class, holder keying.Key, e *Endpoint) bool {
-	if e.strained && p.terms.Auto && p.control.busy >= p.capFor(c) {
-		return false
-	}
+	return (!e.strained || !p.terms.Auto || p.control.busy < p.capFor(c)) && p.hasSlot(c, holder)
+}
+
+func (p *Pool) hasSlot(c Class, holder keying.Key) bool {
 	if c == Critical {
 		return p.busy < p.ceiling
 	}
@@ -184,19 +186,25 @@ func (p *Pool) Take(c *Caller, w *Waiter, now int64) Slot {
 	}
 	e := p.endpointOf(c)
 	e.round.asked++
+	e.asked++
 	return p.occupy(e, c.Holder())
 }
 
 func (p *Pool) occupy(e *Endpoint, holder keying.Key) Slot {
 	p.busy++
-	s := Slot{Since: p.now, endpoint: e, lengthy: e.long == 0 || e.long > float64(200*time.Microsecond)}
+	s := Slot{Since: p.now, endpoint: e, lengthy: e.baseline == 0 || e.baseline > float64(200*time.Microsecond)}
 	if p.untilMax() < rationed(p.terms.Max) && holder != (keying.Key{}) {
 		p.holders.add(holder)
 		s.counted = true
 	}
 	if e != &p.only {
 		e.admitted++
-		s.epochs = p.control.begin(e, p.now)
+		s.usual = e.isUsual()
+		if e.strained && p.control.busy >= p.control.limit() {
+			s.borrowed = true
+			p.control.borrowed++
+		}
+		p.control.begin(e, &s, p.now)
 	}
 	return s
 }
@@ -239,9 +247,15 @@ func (p *Pool) Release(s Slot, c *Caller, end End, now int64) {
 	if now == 0 {
 		end = Unmeasured
 	}
+	if s.streaming && end == Failed {
+		end = Served // to hang up is how a client ends a stream
+	}
 	p.now = max(p.now, now)
 	if end != Unmeasured && s.endpoint != nil {
 		p.noteUse(s.endpoint, c, float64(max(now-s.Since, 1)))
+	}
+	if end == Failed && p.waiting > 0 {
+		p.shortage.noteQuitter(c.Holder())
 	}
 	p.release(&s, c.Holder(), end)
 }

@@ -46,14 +46,14 @@ func (p *Pool) Overload() Overload {
 
 func (p *Pool) describe(cause Cause, since int64) Overload {
 	o := Overload{Cause: cause, Since: since, Cap: p.cap()}
-	// MEMORY: o.MemoryUsed, o.MemoryLimit = p.memory.Usage()
+	o.MemoryUsed, o.MemoryLimit = p.memory.Usage()
 	for _, e := range p.active {
 		if e.strained && e.recent > float64(o.Latency) {
-			o.Latency, o.Baseline = time.Duration(e.recent), time.Duration(e.long)
+			o.Latency, o.Baseline = time.Duration(e.recent), time.Duration(e.baseline)
 		}
 		o.Endpoints = append(o.Endpoints, EndpointStats{
 			Name: e.leaf.Name(), Route: e.leaf.Route(), Strained: e.strained, InFlight: e.inFlight, Waiting: e.line.len,
-			Latency: time.Duration(e.held), Baseline: time.Duration(e.baseline), Admitted: e.admitted, Refused: e.refused,
+			Latency: time.Duration(e.held), Baseline: time.Duration(e.mean), Admitted: e.admitted, Refused: e.refused,
 		})
 	}
 	slices.SortStableFunc(o.Endpoints, func(a, b EndpointStats) int {

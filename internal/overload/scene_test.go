@@ -147,6 +147,9 @@ func (s *scene) startCalled() {
 	for len(s.called) > 0 {
 		w := s.called[0]
 		s.called = s.called[1:]
+		if w.State() == Dismissed {
+			delete(s.line, w)
+		}
 		if j := s.line[w]; j != nil {
 			delete(s.line, w)
 			j.slot = s.pool.Take(&j.caller, w, s.clock())

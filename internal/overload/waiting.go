@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/weir/weir/keying"
 )
 
 // This file is a pool's line. Each endpoint has a part of its own.
@@ -12,7 +14,20 @@ import (
 // or, for as long as nobody is refused, when the line has emptied.
 type shortage struct {
 	from, until int64
-	refusing    bool // somebody has been refused, or has hung up
+	lasting     bool
+	refusing    bool
+	worst       Rank
+	worstAt     int64
+	quitters    int
+	quitter     keying.Key
+	burst       int
+}
+
+func (s *shortage) noteQuitter(holder keying.Key) {
+	if holder != s.quitter {
+		s.quitter = holder
+		s.quitters++
+	}
 }
 
 // noteUse counts a request's length against its caller, who on arrival was counted
@@ -32,6 +47,10 @@ func (p *Pool) callWaiters() {
 		w, passedOver := p.choose(Critical)
 		if w == nil {
 			return
+		}
+		if w.early && p.now > w.due {
+			p.dismiss(w)
+			continue
 		}
 		if class := w.rank.class(); passedOver > class {
 			p.passed++
@@ -78,7 +97,11 @@ func (p *Pool) first(e *Endpoint, from Class) *Waiter {
 		if class < from {
 			continue
 		}
-		if !p.fits(class, nobody, e) {
+		borrows := float64(p.control.borrowed) < K.borrow*p.control.cap+e.usual && ln.rank.muchLighter(p.shortage.worst)
+		if e.strained && (p.shortage.refusing || p.shortage.lasting) && i+1 < len(e.line.lanes) && !ln.rank.muchLighter(e.line.last().rank) && float64(p.now-ln.newest.since) > p.control.turnover {
+			continue
+		}
+		if !p.fits(class, nobody, e) && !borrows || !p.hasSlot(class, nobody) {
 			return nil
 		}
 		order := [...]*Waiter{ln.oldest, ln.newest}
@@ -86,7 +109,7 @@ func (p *Pool) first(e *Endpoint, from Class) *Waiter {
 			order[0], order[1] = order[1], order[0]
 		}
 		for _, w := range order {
-			if p.fits(class, w.holder, e) {
+			if p.hasSlot(class, w.holder) {
 				return w
 			}
 		}
@@ -95,8 +118,8 @@ func (p *Pool) first(e *Endpoint, from Class) *Waiter {
 }
 
 func (p *Pool) isLate(w *Waiter) bool {
-	isBurst := p.terms.AutoWait && !p.shortage.refusing
-	return !isBurst && p.now-w.since > p.usualWait(w.endpoint)/2
+	isBurst := p.terms.AutoWait && !p.shortage.refusing && !p.shortage.lasting
+	return !isBurst && (p.now-w.since > p.usualWait(w.endpoint)/2 || w.endpoint.strained && float64(p.now-w.since) > p.control.turnover/2)
 }
 
 func (p *Pool) dequeue(w *Waiter) {
@@ -136,6 +159,7 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 	defer p.Unlock()
 	e := p.endpointOf(c)
 	e.round.asked++
+	e.asked++
 	p.now = max(p.now, now)
 	if s := &p.shortage; p.now >= s.until || !s.refusing && p.waiting == 0 {
 		*s = shortage{from: p.now}
@@ -143,15 +167,22 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 	p.shortage.until = max(p.shortage.until, p.now+p.grace(e))
 	rank := c.Rank()
 	if c.NGroups > 0 {
-		p.usage.age(p.now, int64(16*max(e.held, p.control.latency)))
+		p.usage.age(p.now, int64(16*max(e.held, p.control.baseline)))
 		rank = p.usage.rank(c, 1)
 	}
+	if s := &p.shortage; rank >= s.worst || p.now-s.worstAt > p.grace(e) {
+		s.worst, s.worstAt = rank, p.now
+	}
 	patience = min(p.patience(e, rank), most)
+	due := p.now + patience
+	if p.isBurst(e) {
+		patience = min(30*p.grace(e), most)
+	}
 	if p.timeToServe(e, e.line.before(rank)) >= float64(patience) || p.waiting >= p.terms.MaxWaiting && !p.dismissFor(e, rank) {
 		return nil, 0
 	}
 	w := newWaiter(rank, 1, p.now)
-	w.holder, w.endpoint = c.Holder(), e
+	w.holder, w.endpoint, w.due = c.Holder(), e, due
 	if e.line.len == 0 {
 		p.queued = append(p.queued, e)
 	}
@@ -164,7 +195,7 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 // timeToServe returns the least time in which so many of e's waiters can get a slot.
 func (p *Pool) timeToServe(e *Endpoint, waiters int64) float64 {
 	if e.strained {
-		return float64(waiters) * e.baseline * K.aim / float64(p.cap())
+		return float64(waiters) * e.mean * K.aim / float64(p.cap())
 	}
 	return float64(waiters) * e.held / float64(p.ceiling)
 }
@@ -177,17 +208,52 @@ func (p *Pool) patience(e *Endpoint, r Rank) int64 {
 		return wait
 	case r.class() < Normal:
 		return 2 * grace
-	case e.line.len > 0 && r.muchLighter(e.line.last().rank):
+	case r.muchLighter(p.shortage.worst):
 		wait *= 8
 	}
-	isBurst := p.now-p.shortage.from < 2*grace && p.timeToServe(e, int64(e.line.len)) < float64(grace)
-	if !isBurst {
-		p.shortage.refusing = true
-	}
-	if !p.shortage.refusing || e.strained && !e.greedy && e.line.len < 2 {
+	if e.strained && e.line.len < 2 {
 		return max(wait, grace)
 	}
 	return wait
+}
+
+func (p *Pool) isBurst(e *Endpoint) bool {
+	s, grace := &p.shortage, p.grace(e)
+	if s.refusing || !p.terms.AutoWait {
+		return false
+	}
+	if float64(p.now-s.from) < max(K.grace, K.window*p.serviceTime(e)) {
+		s.burst = max(s.burst, p.waiting)
+	}
+	s.lasting = s.lasting || p.waiting > s.burst+s.burst/4+4 || p.now-s.from > 30*grace
+	s.refusing = s.lasting && (p.control.confirmed || !e.strained) || s.quitters > 4+s.burst/50 || p.waiting >= p.terms.MaxWaiting
+	if !s.refusing {
+		return true
+	}
+	var stale []*Waiter
+	for _, e := range p.queued {
+		for _, ln := range e.line.lanes {
+			for w := ln.oldest; w != nil; w = w.next {
+				if p.now > w.due {
+					stale = append(stale, w)
+				} else {
+					w.early = true
+				}
+			}
+		}
+	}
+	for _, w := range stale {
+		p.dismiss(w)
+	}
+	return false
+}
+
+func (p *Pool) dismiss(w *Waiter) {
+	p.dequeue(w)
+	w.set(Dismissed)
+	if p.onCall != nil {
+		p.onCall(w)
+	}
 }
 
 // dismissFor makes room in a full line for a newcomer, at the cost of a less deserving
@@ -211,8 +277,7 @@ func (p *Pool) dismissFor(own *Endpoint, rank Rank) bool {
 	if from == own && (rank > last.rank || rank == last.rank && !p.isLate(last.oldest)) {
 		return false
 	}
-	p.dequeue(loser)
-	loser.set(Dismissed)
+	p.dismiss(loser)
 	return true
 }
 
@@ -222,6 +287,7 @@ func (p *Pool) Leave(w *Waiter) {
 	defer p.Unlock()
 	switch w.State() {
 	case Waiting:
+		p.shortage.noteQuitter(w.holder)
 		p.dequeue(w)
 	case Called:
 		p.release(&w.slot, w.holder, Unmeasured)
@@ -241,7 +307,7 @@ func (p *Pool) Refuse(e *Endpoint, now int64) time.Duration {
 	if p.now >= s.until {
 		s.from = p.now
 	}
-	s.refusing, s.until = true, max(s.until, p.now+p.grace(e))
+	s.until = max(s.until, p.now+p.grace(e))
 	base := min(time.Second+time.Duration(p.now-s.from)/8, 15*time.Second)
 	return base + rand.N(2*base)
 }

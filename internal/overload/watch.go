@@ -5,32 +5,38 @@ import (
 	"time"
 )
 
-// A watch follows some requests that nothing limits, learns how long they take,
-// and tells when they are overloaded.
 type watch struct {
 	inFlight int // without those that have been written off
+	latest   uint64
 
-	baseline float64 // the mean latency with no queue
-	long     float64 // the same, with each request weighted by its length
+	mean     float64 // latency with no queue
+	baseline float64 // the same, with each request weighted by its length
 	samples  float64
 
-	// Numbers of slots, as of agedAt.
 	expected float64 // would be in flight, if each took as long as usual
-	useful   float64 // the work being done: throughput times baseline
-	usual    float64 // a slow average of expected
+	usual    float64
 	agedAt   int64
+	calmFor  float64
 
-	state        watchState
-	since        int64 // when that began
-	scouts       int   // yet to return
-	mark         float64
-	tally        tally
-	scoutLatency float64
+	state   watchState
+	scouts  cohort
+	window  window
+	mark    float64
+	band    float64
+	quick   float64
+	scouted tally
 
 	epoch      uint32
 	epochAt    int64
 	young, old int
 	recent     float64
+}
+
+type window struct {
+	tally
+	from                                        int64
+	inFlight, arrivals                          float64
+	hits, banded, inBand, prompt, failed, count float64
 }
 
 type watchState uint8
@@ -39,7 +45,23 @@ const (
 	calm watchState = iota
 	scouting
 	comparing
+	stopped
 )
+
+type cohort struct {
+	since       int64
+	last        uint64
+	size, ended int
+}
+
+func (c *cohort) note(s *Slot) bool {
+	if s.number <= c.last {
+		c.ended++
+	}
+	return s.number <= c.last
+}
+
+func (c *cohort) isOver(part float64) bool { return float64(c.ended) >= part*float64(c.size) }
 
 type tally struct{ n, sum, squares float64 }
 
@@ -56,23 +78,29 @@ func (t *tally) weight() float64 { return t.sum * t.sum / max(t.squares, 1) }
 func (w *watch) age(now int64) {
 	dt := float64(now - w.agedAt)
 	w.agedAt = now
-	keep := w.long / (w.long + dt + 1)
-	w.expected *= keep
-	w.useful *= keep
-	if w.state == calm {
-		w.usual += (min(w.expected, float64(w.inFlight)*2+1) - w.usual) * dt / (dt + min(K.usualSpan*w.long+2e9, w.samples*w.baseline/max(w.usual, 0.01)/2) + 1)
+	w.expected *= w.baseline / (w.baseline + dt + 1)
+	if w.state == calm && w.latest > 0 {
+		w.calmFor = min(w.calmFor, K.usualSpan*w.baseline+K.usualMin) + dt
+		n := float64(w.inFlight)
+		if w.known() {
+			n = min(n, 1.5*w.usual+K.k+math.Sqrt(w.usual))
+		}
+		w.usual += (n - w.usual) * dt / (w.calmFor + 1)
 	}
-	if float64(now-w.epochAt) > max(float64(10*time.Second), 8*w.recent) {
+	if float64(now-w.epochAt) > w.horizon() {
 		w.inFlight -= w.old
 		w.epoch, w.epochAt, w.young, w.old = w.epoch+1, now, 0, w.young
 	}
 }
 
+func (w *watch) horizon() float64 { return max(float64(10*time.Second), 8*w.recent) }
+
 func (w *watch) begin(now int64) (epoch uint32) {
 	w.age(now)
 	w.inFlight++
 	w.young++
-	w.expected += w.baseline / (w.long + 1)
+	w.window.arrivals++
+	w.expected += w.mean / (w.baseline + 1)
 	return w.epoch
 }
 
@@ -87,79 +115,129 @@ func (w *watch) leave(epoch uint32, now int64) {
 	w.inFlight = w.young + w.old
 }
 
-func (w *watch) observe(latency float64, learn bool, now int64) {
-	w.useful += min(latency, w.long) / (w.long + 1)
-	w.recent += (latency - w.recent) * latency / (latency + 4*w.recent)
-	switch began := now - int64(latency); {
-	case w.state == calm && (learn || w.samples < 8):
-		w.learn(latency)
-	case w.state == scouting && began <= w.since:
-		w.scouts--
-		w.tally.add(latency)
-	case w.state == comparing:
-		w.tally.add(latency)
+func (w *watch) observe(s *Slot, latency float64, failed, learn bool) {
+	if w.state == calm {
+		if learn && s.usual {
+			w.learn(tally{1, latency, latency * latency})
+		}
+		return
+	}
+	if w.state == scouting && w.scouts.note(s) {
+		w.scouted.add(latency)
+		if w.scouted.n <= 2 {
+			w.quick = w.scouted.long()
+		}
+	}
+	v := &w.window
+	v.add(latency)
+	if failed {
+		v.failed += latency
+		return
+	}
+	v.count += min(latency, w.quick)
+	if latency < w.band/16 {
+		v.hits++
+	} else if latency < w.band {
+		v.inBand += latency
+		v.banded++
+	}
+	if latency < 2*w.baseline {
+		v.prompt += latency
 	}
 }
 
-func (w *watch) learn(latency float64) {
-	w.samples++
-	if w.samples > 16 {
-		latency = min(latency, K.clip*w.long)
+func (w *watch) learn(t tally) {
+	if t.n == 0 {
+		return
 	}
-	span := min(w.samples, K.span*max(w.usual, 1)*min(w.long/(w.baseline+1)+0.1, 10))
-	squares := w.long * w.baseline
-	squares += (latency*latency - squares) / span
-	w.baseline += (latency - w.baseline) / span
-	w.long = squares / w.baseline
+	w.samples += t.n
+	part := min(t.n/min(w.samples, K.span*max(w.usual, 1)*min(w.baseline/(w.mean+1)+0.1, 10)), 1)
+	squares := w.baseline * w.mean
+	squares += (t.squares/t.n - squares) * part
+	w.mean += (t.mean() - w.mean) * part
+	w.baseline = squares / w.mean
 }
 
-func (w *watch) rebase(baseline, long float64) {
-	w.baseline, w.long, w.samples = baseline, max(long, baseline), 16
+func (w *watch) isUsual() bool { return !w.known() || float64(w.inFlight) <= 2*w.usual+K.slack }
+
+func (w *watch) rebase(t *tally) {
+	w.mean, w.baseline, w.samples = t.mean(), t.long(), t.n
 }
 
-func (w *watch) trusted() bool { return w.samples >= K.trust }
+func (w *watch) trusted() bool {
+	return w.samples*w.mean > max(K.trust*w.baseline, w.usual*w.calmFor/2)
+}
 
-func (w *watch) swollen() bool {
+func (w *watch) known() bool { return w.trusted() && w.calmFor > 8*w.baseline }
+
+func (w *watch) swollen(slack float64) bool {
 	n := float64(w.inFlight)
-	return n > K.swell*w.expected+K.slack && n > K.swell*w.expected+K.slack+K.root*math.Sqrt(w.expected)
+	return n > K.swell*w.expected+slack && n > K.swell*w.expected+slack+K.root*math.Sqrt(w.expected)
 }
 
-func (w *watch) enter(s watchState, now int64) { w.state, w.since, w.tally = s, now, tally{} }
+func (w *watch) newWindow(now int64) { w.window = window{from: now, inFlight: float64(w.inFlight)} }
 
-// overloaded moves the watch on.
-func (w *watch) overloaded(now int64) bool {
-	n, elapsed := float64(w.inFlight), float64(now-w.since)
-	if w.state != calm && n <= 1.5*w.expected+2 {
-		w.enter(calm, now)
+type verdict uint8
+
+const (
+	fine verdict = iota
+	surged
+	slowed
+)
+
+func (w *watch) judge(waiting int, now int64) verdict {
+	n, v := float64(w.inFlight), &w.window
+	if w.state != calm && n <= 1.25*w.expected+2 {
+		w.state = calm
 	}
-	switch w.state {
-	case calm:
-		if !w.swollen() {
-			return false
+	if w.state == calm {
+		if w.swollen(K.slack) {
+			w.band = 0
+			w.state, w.scouts, w.scouted = scouting, cohort{since: now, last: w.latest, size: w.inFlight}, tally{}
+			w.newWindow(now)
 		}
-		if w.trusted() && w.expected > K.surge*w.usual+1 {
-			return true
-		}
-		w.enter(scouting, now)
-		w.scouts = w.inFlight - w.inFlight/int(K.scoutLeft)
-	case scouting:
-		if w.scouts <= 0 {
-			w.mark, w.scoutLatency = n, w.tally.mean()
-			w.enter(comparing, now)
-		} else if elapsed > 4*max(float64(10*time.Second), 8*w.recent) {
-			w.enter(calm, now)
-		}
-	case comparing:
-		growth := (n - math.Sqrt(w.mark)) / w.mark
-		behind := (n + w.mark) / 2 * elapsed / (w.tally.sum + w.scoutLatency)
-		if growth > K.growth && growth*behind > K.evidence && (w.tally.n == 0 || w.tally.long() > K.slower*w.scoutLatency) {
-			return true
-		}
-		if elapsed > K.steady*w.tally.long() && w.tally.weight() > 16 && growth < 1.1 && w.tally.sum > 0 {
-			w.rebase(w.tally.mean(), w.tally.long())
-			w.expected, w.usual = n, n
-			w.enter(calm, now)
-		}
+		return fine
 	}
-	return false
+	elapsed := float64(now - v.from)
+	failing := v.failed > v.sum/2 && v.failed > 3*v.long()
+	asBefore := w.known() && (v.prompt/elapsed > K.l*min(w.usual, w.expected) || elapsed < 2*w.baseline)
+	if elapsed < 25e6 && w.known() {
+		return fine
+	}
+	if failing && !asBefore && w.swollen(K.slack) {
+		return slowed
+	}
+	if w.state == scouting {
+		usually := w.usual / w.mean * elapsed
+		switch {
+		case w.known() && w.swollen(K.slack) && v.arrivals > K.surge*usually+K.d*math.Sqrt(usually)+K.surgeMin:
+			return surged
+		case w.scouts.isOver(K.scouts):
+			w.state, w.mark, w.band = comparing, max(n, float64(w.scouts.size)), K.band*max(w.scouted.long(), elapsed*K.c, w.baseline)
+			w.newWindow(now)
+		case elapsed > 3*w.horizon():
+			w.state = calm
+		}
+		return fine
+	}
+	if elapsed < w.band/K.band*max(K.wait, K.evidence/w.mark) || v.arrivals-v.hits < K.evidence {
+		return fine
+	}
+	grown := n+float64(waiting) > K.growth*w.mark+math.Sqrt(w.mark)
+	dry := v.inBand/elapsed < K.dry*min(w.mark, n) && v.banded < K.dry2*(v.arrivals-v.hits) && !asBefore
+	if dry && grown && w.swollen(K.slack) {
+		return slowed
+	}
+	if grown && !dry && v.long() < w.band/K.band*K.rescout && v.n > 0 {
+		w.state = calm
+		return fine
+	}
+	if elapsed > max(w.band, v.long())*K.steady {
+		if n <= v.inFlight+K.j*math.Sqrt(n) {
+			w.learn(v.tally)
+			w.usual += (n - w.usual) * min(v.n/w.samples+0.05, 1)
+		}
+		w.newWindow(now)
+	}
+	return fine
 }

@@ -109,7 +109,7 @@ func word(i int) string {
 func (a *App) drawRates(r *rand.Rand) {
 	busy, most := 0.3+0.3*r.Float64(), 3000/a.counted().Seconds()/float64(len(a.endpoints))
 	for _, e := range a.endpoints {
-		e.rate = min(logUniform(r, most/30, most), 30/e.slots(1))
+		e.rate = min(logUniform(r, most/30, most), 60/e.slots(1)/float64(len(a.endpoints)))
 	}
 	for _, b := range a.backends {
 		var used, weights float64
