@@ -10,12 +10,15 @@ import (
 	"testing"
 	"time"
 
+	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/weir/weir/internal/testkit/testload"
 )
 
 var length = flag.Float64("length", 400, "how long the overload scenes last, in service times")
+
+const cachedPath = "/cached"
 
 // overGRPC sends each request of a scene as a call, and serves it in the handler.
 func (r *rig) overGRPC(next http.Handler) http.Handler {
@@ -29,7 +32,14 @@ func (r *rig) overGRPC(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		id := strconv.FormatInt(count.Add(1), 10)
 		sent.Store(id, func() { next.ServeHTTP(unheard{w}, req) })
-		if r.callIn(metadata.AppendToOutgoingContext(req.Context(), "id", id, "x-forwarded-for", req.RemoteAddr)) == nil {
+		ctx := metadata.AppendToOutgoingContext(req.Context(), "id", id, "x-forwarded-for", req.RemoteAddr)
+		var err error
+		if req.URL.Path == cachedPath {
+			_, err = r.client.EmptyCall(ctx, &pb.Empty{})
+		} else {
+			_, err = r.client.UnaryCall(ctx, &pb.SimpleRequest{})
+		}
+		if err == nil {
 			w.WriteHeader(http.StatusOK)
 		}
 	})
@@ -58,6 +68,23 @@ func TestOverloadByACrowd(t *testing.T) {
 		_, p99 := crowd.Served(s.Length/10, s.Length)
 		if t.Logf("goodput %.1f%%, p99 %.1f S", 100*goodput, p99); goodput < 0.97 || p99 > 5 {
 			t.Error("want 97% and 5 S")
+		}
+	})
+}
+
+// The method is the endpoint, so the cached calls go to another.
+func TestAMethodIsSparedTheOverloadOfAnother(t *testing.T) {
+	overloaded(t, func(t *testing.T, s *testload.Scene, play func()) {
+		s.S, s.Length, s.Patience = 200*time.Millisecond, 200, 15
+		s.Add(4, testload.Networks(11, 5000))
+		s.Add(36, testload.Networks(11, 5000)).Start = 50
+		cached := s.Add(10, testload.Networks(11, 5000))
+		cached.Path, cached.Workers, cached.Work = cachedPath, 1000, cached.Work.Times(0.005)
+		play()
+		goodput := s.Goodput(100, s.Length)
+		served, _ := cached.Served(0, s.Length)
+		if t.Logf("goodput %.1f%%, cached served %.1f%%", 100*goodput, 100*served); goodput < 0.9 || served < 1 {
+			t.Error("want 90% and 100%")
 		}
 	})
 }

@@ -60,7 +60,7 @@ func TestAdaptiveFindsAQueueThatIsNotServedInOrder(t *testing.T) {
 		t.Skip("it makes tens of thousands of requests")
 	}
 	adaptiveScene(t, func(s *testload.Scene, adaptive testload.Middleware) {
-		s.Shuffled, s.S, s.Patience, s.Length = true, 20*time.Millisecond, 50, settled
+		s.Order, s.S, s.Patience, s.Length = testload.Shuffled, 20*time.Millisecond, 50, settled
 		crowd := s.Add(40, crowdOfClients)
 		s.Run(adaptive, 1)
 		wantServed(t, s, crowd, 0.08, 15)

@@ -73,7 +73,7 @@ func crowdOf(work testload.Work) func(*testload.Scene) func() string {
 }
 
 func shuffled(s *testload.Scene) func() string {
-	s.Shuffled = true
+	s.Order = testload.Shuffled
 	return crowdOf(testload.Even)(s)
 }
 

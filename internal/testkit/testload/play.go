@@ -6,6 +6,7 @@ package testload
 import (
 	"cmp"
 	"context"
+	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -27,8 +28,10 @@ type Call struct {
 	Path       string
 	From       netip.Addr
 	Backend    *Backend
-	Stall      Span // in which its work cannot begin
-	Retries    int  // after a refusal, at once
+	Stall      Span          // in which its work cannot begin
+	Retries    int           // after a refusal, at once
+	Streams    bool          // its answer is flushed before its work
+	Upload     time.Duration // how long its body takes to come, before its work
 
 	// Handle, unless nil, is the handler. It must call work, which waits for a
 	// worker and uses it.
@@ -73,6 +76,12 @@ func Play(calls []*Call, guard Middleware, seed uint64) {
 		if c.Backend.Cancels {
 			ctx = r.Context()
 		}
+		if c.Upload > 0 {
+			_, _ = io.Copy(io.Discard, r.Body)
+		}
+		if c.Streams {
+			_ = http.NewResponseController(w).Flush()
+		}
 		work := func() {
 			backends[c.Backend].use(ctx, func() time.Duration { return c.WorkFrom(time.Since(began)) })
 		}
@@ -106,6 +115,9 @@ func (c *Call) send(server http.Handler) bool {
 		Method: http.MethodGet, URL: &url.URL{Path: c.Path}, Body: http.NoBody,
 		RemoteAddr: netip.AddrPortFrom(c.From, 50000).String(),
 	}
+	if c.Upload > 0 {
+		r.Method, r.Body, r.ContentLength = http.MethodPost, io.NopCloser(lateBody(c.Upload)), -1
+	}
 	for try := 0; try <= c.Retries && ctx.Err() == nil; try++ {
 		w := response{header: http.Header{}}
 		server.ServeHTTP(&w, r.WithContext(ctx))
@@ -116,6 +128,14 @@ func (c *Call) send(server http.Handler) bool {
 	return false
 }
 
+// A lateBody ends after so long.
+type lateBody time.Duration
+
+func (b lateBody) Read([]byte) (int, error) {
+	time.Sleep(time.Duration(b))
+	return 0, io.EOF
+}
+
 type response struct {
 	header http.Header
 	status int
@@ -124,6 +144,7 @@ type response struct {
 func (w *response) Header() http.Header         { return w.header }
 func (w *response) Write(p []byte) (int, error) { return len(p), nil }
 func (w *response) WriteHeader(status int)      { w.status = status }
+func (w *response) Flush()                      { w.status = cmp.Or(w.status, http.StatusOK) }
 
 // goodput returns the part of a back end's time in a span that went into answers in time.
 func goodput(calls []*Call, b *Backend, s Span) float64 {

@@ -1,6 +1,7 @@
 package testload
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -15,7 +16,7 @@ type Scene struct {
 	Workers  int     // 0 for no bottleneck
 	Length   float64 // how long requests are sent for
 	Patience float64 // how long a client waits before it hangs up
-	Shuffled bool    // a free worker takes any request, as in database/sql, and not the oldest
+	Order    Order   // InOrder if empty
 
 	flows   []*Flow
 	calls   []*Call
@@ -31,6 +32,9 @@ type Flow struct {
 	Workers int // if not 0, it has a pool of its own
 	Retries int
 	Handle  func(r *http.Request, work func()) // as in a Call
+	Edit    func(c *Call)                      // unless nil, it has the last word on each call
+
+	Start, Stop float64 // when it is sent; a Stop of 0 is the end of the scene
 
 	scene *Scene
 	calls []*Call
@@ -46,10 +50,7 @@ func (s *Scene) Add(rate float64, from Clients) *Flow {
 func (s *Scene) duration(t float64) time.Duration { return time.Duration(t * float64(s.S)) }
 
 func (s *Scene) newBackend(workers int) *Backend {
-	if s.Shuffled {
-		return &Backend{Workers: workers, Order: Shuffled}
-	}
-	return &Backend{Workers: workers, Order: InOrder}
+	return &Backend{Workers: workers, Order: cmp.Or(s.Order, InOrder)}
 }
 
 // Run plays the scene. The seed decides the arrivals and their work.
@@ -60,11 +61,15 @@ func (s *Scene) Run(guard Middleware, seed uint64) {
 		if f.Workers > 0 {
 			backend = s.newBackend(f.Workers)
 		}
-		for at := random.ExpFloat64() / f.Rate(0); at < s.Length; at += random.ExpFloat64() / f.Rate(at) {
-			f.calls = append(f.calls, &Call{
+		for at := f.Start + random.ExpFloat64()/f.Rate(f.Start); at < cmp.Or(f.Stop, s.Length); at += random.ExpFloat64() / f.Rate(at) {
+			c := &Call{
 				Sent: s.duration(at), Work: s.duration(f.Work(random, at)), Patience: s.duration(s.Patience),
 				Path: f.Path, From: f.From(random), Backend: backend, Retries: f.Retries, Handle: f.Handle,
-			})
+			}
+			if f.Edit != nil {
+				f.Edit(c)
+			}
+			f.calls = append(f.calls, c)
 		}
 		s.calls = append(s.calls, f.calls...)
 	}

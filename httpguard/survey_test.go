@@ -1,0 +1,61 @@
+package httpguard_test
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+
+	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/testkit/testload"
+)
+
+// missedFloors plays some drawn applications, which the controller was not tuned on,
+// and returns the figures that fall short. The floors are under the goals, since one
+// application weighs much in so few; "make overload" plays enough to judge those by.
+func missedFloors(t *testing.T, apps uint64, newGuard func() testload.Middleware) (missed []string) {
+	var survey testload.Survey
+	for i := range apps {
+		survey.Add(1_000_000+i, func(calls []*testload.Call, seed uint64) {
+			synctest.Test(t, func(*testing.T) { testload.Play(calls, newGuard(), seed) })
+		})
+	}
+	mean, tenth := testload.Summarise(survey.Rest)
+	for _, f := range []struct {
+		name       string
+		got, floor float64
+	}{
+		{"healthy served", testload.Mean(survey.Healthy).Served, 0.995},
+		{"bystanders served", mean.Bystanders.Served, 0.99},
+		{"bystanders not held up", 1 - mean.Bystanders.Waited, 0.95},
+		{"light endpoints served", mean.Light.Served, 0.9},
+		{"mean goodput", mean.Goodput, 0.88},
+		{"goodput at the tenth percentile", tenth, 0.75},
+	} {
+		t.Logf("%s: %.2f%%", f.name, 100*f.got)
+		if reached := f.got >= f.floor; !reached { // NaN misses too
+			missed = append(missed, fmt.Sprintf("%s is %.2f%%, want %v%%", f.name, 100*f.got, 100*f.floor))
+		}
+	}
+	return missed
+}
+
+const fewApps = 3
+
+func TestAdaptiveHoldsOnDrawnApplications(t *testing.T) {
+	apps := uint64(12)
+	if testing.Short() {
+		apps = fewApps
+	}
+	for _, miss := range missedFloors(t, apps, func() testload.Middleware { return httpguard.Adaptive(silent) }) {
+		t.Error(miss)
+	}
+}
+
+func TestAGuardThatDoesNothingFailsOnDrawnApplications(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it makes tens of thousands of requests")
+	}
+	if missed := missedFloors(t, fewApps, func() testload.Middleware { return testload.Unguarded }); len(missed) != 3 {
+		t.Errorf("missed %q, want the light endpoints' floor and both of goodput", missed)
+	}
+}
