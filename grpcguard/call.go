@@ -134,7 +134,14 @@ func (c *call) braked() bool {
 func (c *call) receiveRequest(receive func(any) error, m any) error {
 	upload := guard.NewUploadWait(c.Ticket)
 	upload.Begin()
-	defer upload.Complete()
+	if err := c.receiveInTime(receive, m); err != nil {
+		upload.End()
+		return err
+	}
+	return c.check(upload.Complete())
+}
+
+func (c *call) receiveInTime(receive func(any) error, m any) error {
 	if c.rules.ReceiveTimeout == budget.None {
 		return receive(m)
 	}

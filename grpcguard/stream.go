@@ -1,6 +1,7 @@
 package grpcguard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,12 +85,11 @@ func (s *stream) receive(m any) error {
 	}
 	s.receives.Begin()
 	err := s.ServerStream.RecvMsg(m)
-	if errors.Is(err, io.EOF) {
-		s.receives.Complete()
-	} else {
+	if !errors.Is(err, io.EOF) {
 		s.receives.End()
+		return err
 	}
-	return err
+	return cmp.Or(s.check(s.receives.Complete()), err)
 }
 
 func (s *stream) SendMsg(m any) error {

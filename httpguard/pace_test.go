@@ -166,6 +166,44 @@ func TestASlowUploadCountsFromItsLastByte(t *testing.T) {
 	})
 }
 
+func TestUploadsThatEndTogetherStayWithinTheCap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const uploads, most = 40, 4
+		auto := slots("auto", admission.ByGlobal, budget.Auto)
+		auto.MaxConcurrency, auto.Wait, auto.Window = most, 450*time.Millisecond, budget.PerMinute(uploads)
+		g, err := httpguard.New(shared(auto), silent)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var working, served atomic.Int64
+		h := g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if _, err := io.Copy(io.Discard, r.Body); err != nil {
+				http.Error(w, "bad body", http.StatusBadRequest)
+				return
+			}
+			if n := working.Add(1); n > most {
+				t.Errorf("%d are at work", n)
+			}
+			time.Sleep(100 * time.Millisecond)
+			working.Add(-1)
+			served.Add(1)
+		}))
+		rest, send := io.Pipe()
+		var wg sync.WaitGroup
+		steadily(&wg, 10*time.Millisecond, uploads*10*time.Millisecond, func(n int) {
+			a := inMemory(t, h).send(request("POST /", fromNetwork(n), withBody(rest)))
+			if a.status != http.StatusOK {
+				equal(t, "status", a.status, http.StatusServiceUnavailable)
+				equal(t, "code", a.problem(t).Code, "overloaded")
+			}
+		})
+		send.Close()
+		wg.Wait()
+		equal(t, "served, in five turns", served.Load(), 5*most)
+		equal(t, "slots in use", slotsInUse(g.Gate()), 0)
+	})
+}
+
 func TestAnOverloadIsControlledThoughEveryBodyComesLate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		workers := make(chan struct{}, 4)

@@ -25,9 +25,10 @@ type visit struct {
 
 	// The owner counts the ticket's users. It is the visit
 	// itself, unless Guard.Route has added that under another of its guard.
-	owner *visit
-	dog   *watchdog // nil until a write may have to wait
-	body  *body     // nil unless it is watched
+	owner  *visit
+	dog    *watchdog  // nil until a write may have to wait
+	body   *body      // nil unless it is watched
+	upload *timedBody // nil unless an auto limit has to know how long the body takes
 
 	writes *guard.ClientWait // nil until a write may have to wait, under an auto limit
 
@@ -100,7 +101,7 @@ func (v *visit) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		v.request.Body = v.body
 	}
 	if r.ContentLength != 0 && v.Ticket.Needs(engine.NeedPace) {
-		timeUpload(&v.request, v.Ticket)
+		v.timeUpload()
 	}
 	if v.route.health != nil {
 		v.health = v.rules.guard.healthState()
@@ -182,6 +183,9 @@ func (v *visit) awaitStatus() {
 func (v *visit) respond(status int) {
 	if !isFinal(status) {
 		return
+	}
+	if v.upload != nil && v.upload.refusal.Load() != nil {
+		v.refuseUpload()
 	}
 	v.judge(status)
 	if v.body != nil && status != http.StatusSwitchingProtocols {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/overload"
@@ -58,24 +59,34 @@ func (t Ticket) Pause() {
 	})
 }
 
-// Resume takes those slots again, whether or not there is room: the request has been
-// admitted, and its work is about to load the server.
-func (t Ticket) Resume() {
-	t.each(func(rec *record, c *charge) {
-		if !c.paused {
-			return
+// Resume takes those slots again, since the request's work is about to load the server.
+// If there is no room it waits, ahead of its peers that have sent nothing yet, and may
+// be refused.
+func (t Ticket) Resume() Decision {
+	rec := t.lock()
+	if rec == nil {
+		return Decision{}
+	}
+	var limits []*Limit
+	for i := range rec.charges {
+		if c := &rec.charges[i]; c.paused {
+			c.paused = false
+			limits = append(limits, c.limit)
 		}
-		pool, now := c.limit.Pool, rec.route.snapshot.engine.Clock.Now()
-		pool.Lock()
-		rec.findEndpoint(c, now)
-		caller := c.caller(rec.class())
-		c.slot = pool.Take(&caller, nil, now)
-		pool.Unlock()
-		c.heldSlot, c.paused = true, false
-		if rec.streaming {
-			pool.Stream(&c.slot, &caller)
-		}
-	})
+	}
+	if limits == nil {
+		rec.mu.Unlock()
+		return Decision{}
+	}
+	slices.SortFunc(limits, lockOrder)
+	st := rec.nextStage()
+	st.resuming = true
+	if st.class > overload.High {
+		st.class--
+	}
+	st.attempt(limits, rec.ids)
+	st.await(limits, rec.ids)
+	return st.conclude()
 }
 
 // Answered frees the auto slots of a request whose client is slow to read, and has

@@ -117,6 +117,7 @@ type stage struct {
 	amount           int
 	metering, clamps bool
 	sniffed          bool // its identities are the peer's own claims
+	resuming         bool // it takes slots that were paused, and charges nothing else
 
 	class    overload.Class
 	critical bool
@@ -203,7 +204,7 @@ func (st *stage) vary(c *charge, id *keying.Identity) {
 func (st *stage) repeats(l *Limit) bool {
 	for i := range st.record.charges {
 		if c := &st.record.charges[i]; c.limit.limitState == l.limitState && !c.sniffed {
-			return !st.metering
+			return !st.metering && !st.resuming
 		}
 	}
 	return false
@@ -276,9 +277,12 @@ func (st *stage) judge() []charge {
 	return st.charges
 }
 
+// tracks reports whether the stage charges l's tracker, and not just its pool.
+func (st *stage) tracks(l *Limit) bool { return l.Spec.Limits() && !st.resuming }
+
 func (st *stage) judgeCharge(c *charge) {
 	l := c.limit
-	if c.verdict, c.wait = tracker.Admit, 0; l.Spec.Limits() {
+	if c.verdict, c.wait = tracker.Admit, 0; st.tracks(l) {
 		spec := c.spec()
 		c.claim.Shadow = c.shadow
 		l.Tracker.Lock(&c.claim, spec, c.key, st.critical, st.now)
@@ -329,7 +333,7 @@ func (st *stage) commit(c *charge) {
 	if st.stands(c) && c.limit.Slots != nil {
 		st.takeSlot(c)
 	}
-	if spec := c.spec(); st.stands(c) && spec.Limits() {
+	if spec := c.spec(); st.stands(c) && spec.Limits() && !st.resuming {
 		if c.verdict != tracker.Admit {
 			spec = &nothing // a mirror that cannot afford the charge only counts it
 		}
@@ -355,7 +359,7 @@ func (st *stage) unlock(c *charge, again bool) {
 		c.limit.Pool.Unlock()
 	}
 	switch {
-	case c.limit.Spec.Limits():
+	case st.tracks(c.limit):
 		if again {
 			c.claim.Postpone()
 		} else if refused {

@@ -94,12 +94,13 @@ func (w *ClientWait) End() {
 }
 
 // Complete is End for the last read of an upload. The server's own work begins here,
-// so a request that has given up its slots counts again.
-func (w *ClientWait) Complete() {
-	if w != nil {
-		w.End()
-		w.ticket.Resume()
+// so a request that has given up its slots needs them again, and may be refused.
+func (w *ClientWait) Complete() engine.Decision {
+	if w == nil {
+		return engine.Decision{}
 	}
+	w.End()
+	return w.ticket.Resume()
 }
 
 func (w *ClientWait) expire() {
