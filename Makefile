@@ -5,6 +5,7 @@ INTEROP := internal/interop
 ROUNDS ?= 7
 FUZZTIME ?= 1m
 SOAK ?= 1m
+APPS ?= 200
 
 # Property tests are the same on every run. Set another seed to explore.
 export RAPID_SEED ?= 1
@@ -68,7 +69,7 @@ calibrate:
 	cd $(INTEROP) && go test -run '^$$' -bench . -benchtime 1x -timeout 20m ./calibrate | go run ./ratios
 
 overload:
-	cd $(INTEROP)/overload && go test -run 'Table|Plot|Memory' -v -timeout 30m -table -plot $(CURDIR)/docs/overload.svg | grep -v -e '^=== ' -e '--- PASS'
+	cd $(INTEROP)/overload && go test -run 'Survey|Table|Plot|Memory' -v -timeout 60m -apps $(APPS) -table -plot $(CURDIR)/docs/overload.svg | grep -v -e '^=== ' -e '--- PASS'
 	cd $(INTEROP) && go test -run '^$$' -bench CPUBound -benchtime 1x ./overload
 	cd $(INTEROP) && go test -p 1 -run '^$$' -bench 'Yield|IdleAdaptive' -cpu 1,2 ./overload ./web
 

@@ -1,4 +1,5 @@
 // Package overload measures overload control beside other adaptive limiters:
-// worker pools in virtual time, and a CPU-bound server on real sockets. It
-// has the figures of docs/performance.md and draws docs/overload.svg; run "make overload".
+// drawn applications and worker pools in virtual time,
+// and a CPU-bound server on real sockets. It has
+// the figures of docs/performance.md and draws docs/overload.svg; run "make overload".
 package overload

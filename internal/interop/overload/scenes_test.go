@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/weir/weir/admission"
-	"github.com/weir/weir/budget"
 	"github.com/weir/weir/httpguard"
 	"github.com/weir/weir/internal/testkit/testload"
 	"github.com/weir/weir/keying"
@@ -72,11 +72,6 @@ func crowdOf(work testload.Work) func(*testload.Scene) func() string {
 	}
 }
 
-func shuffled(s *testload.Scene) func() string {
-	s.Order = testload.Shuffled
-	return crowdOf(testload.Even)(s)
-}
-
 func tenMinutes(s *testload.Scene) func() string {
 	s.Length = float64(10 * time.Minute / s.S)
 	f := s.Add(times(s, 10), crowd)
@@ -114,25 +109,6 @@ func slowdown(work testload.Work) func(*testload.Scene) func() string {
 	}
 }
 
-func tripling(perSecond float64) func(*testload.Scene) func() string {
-	return func(s *testload.Scene) func() string {
-		jump := s.Length / 2
-		f := s.Add(0, crowd)
-		f.Work = func(r *rand.Rand, _ float64) float64 { return (1 + 799*r.Float64()) * float64(ms) / float64(s.S) }
-		f.Rate = func(at float64) float64 {
-			if at < jump {
-				return perSecond * s.S.Seconds()
-			}
-			return 3 * perSecond * s.S.Seconds()
-		}
-		return func() string {
-			all, _ := f.Served(0, s.Length)
-			across, _ := f.Served(jump, jump+5)
-			return percent(all) + "; " + percent(across)
-		}
-	}
-}
-
 var important = []httpguard.Route{
 	{Name: "high", Match: []string{"/high"}, Priority: keying.PriorityHigh},
 	{Name: "critical", Match: []string{"/critical"}, Class: admission.Critical},
@@ -149,53 +125,21 @@ func importantWork(s *testload.Scene) func() string {
 	}
 }
 
-// mixedRoutes sends a tenth of the requests to a route that is 41 times as slow.
-func mixedRoutes(s *testload.Scene) func() string {
-	fast, slow := s.Add(times(s, 9), crowd), s.Add(times(s, 1), crowd)
-	fast.Work, slow.Work, slow.Path = fast.Work.Times(0.2), slow.Work.Times(8.2), "/slow"
-	return func() string { return percent(s.Goodput(0, s.Length)) }
-}
-
-var ownLimit = []httpguard.Route{{Name: "slow", Match: []string{"/slow"}, Limits: []admission.Limit{
-	{Name: "slow", By: admission.ByGlobal, Concurrency: budget.Auto},
-}}}
-
-// slowDependency overloads one route tenfold, beside one that is twenty times as
-// fast, and whose own pool is half idle.
-func slowDependency(s *testload.Scene) func() string {
-	s.Add(times(s, 10), crowd).Path = "/slow"
-	fast := s.Add(20, crowd)
-	fast.Work, fast.Workers = fast.Work.Times(0.05), 2
-	return func() string {
-		served, _ := fast.Served(0, s.Length)
-		return percent(s.Goodput(0, s.Length)) + "; " + percent(served)
-	}
-}
-
 var (
-	one          = servers[:1]
-	noBottleneck = []testload.Scene{{S: 400 * ms, Length: 150, Patience: 2.5}}
-	slowRoute    = []testload.Scene{{Workers: 8, S: 200 * ms, Length: 500, Patience: 10}}
-	fiveHeavy    = testload.Networks(12, 5)
+	one       = servers[:1]
+	fiveHeavy = testload.Networks(12, 5)
 )
 
 var rows = []row{
 	{"crowd: goodput, p99", servers, nil, crowdOf(testload.Even)},
 	{"crowd, tenth minute: goodput, p99", []testload.Scene{{Workers: 8, S: 100 * ms, Patience: 10}}, nil, tenMinutes},
-	{"crowd, pool in random order: goodput, p99", servers[:4], nil, shuffled},
-	{"crowd, exponential work: goodput, p99", one, nil, crowdOf(testload.Exponential)},
 	{"crowd, heavy tail: goodput, p99", one, nil, crowdOf(testload.HeavyTail)},
-	{"crowd, fast and slow routes: goodput", one, nil, mixedRoutes},
 	{"five heavy clients: light served, p99", servers, nil, lightBeside(fiveHeavy, 0)},
 	{"heavy clients rotate: light served, p99", one, nil, lightBeside(testload.OneSite, 0)},
 	{"heavy clients retry: light served, p99", one, nil, lightBeside(fiveHeavy, 2)},
 	{"slowdown: goodput; served once healed", servers, nil, slowdown(testload.Even)},
 	{"slowdown, heavy tail: goodput; served once healed", one, nil, slowdown(testload.HeavyTail)},
-	{"100/s triples: served; across the jump", noBottleneck, nil, tripling(100)},
-	{"1000/s triples: served; across the jump", noBottleneck, nil, tripling(1000)},
 	{"priority: high served; critical served", servers, important, importantWork},
-	{"slow route, one limit: its goodput; fast served", slowRoute, nil, slowDependency},
-	{"slow route, own limit: its goodput; fast served", slowRoute, ownLimit, slowDependency},
 }
 
 func (r row) play(t *testing.T, s testload.Scene, c contender) (result string) {
@@ -207,23 +151,28 @@ func (r row) play(t *testing.T, s testload.Scene, c contender) (result string) {
 	return result
 }
 
+func playing() []contender {
+	return slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return *only != "" && *only != c.name })
+}
+
+// printHeading begins a table that has some columns, and then one for each contender.
+func printHeading(columns ...string) {
+	for _, c := range playing() {
+		columns = append(columns, c.name)
+	}
+	fmt.Printf("| %s |\n|%s\n", strings.Join(columns, " | "), strings.Repeat("---|", len(columns)))
+}
+
 func TestTable(t *testing.T) {
 	if !*table {
 		t.Skip("it takes minutes; run make overload")
 	}
-	var playing []contender
-	heading := "| scene | workers, S |"
-	for _, c := range contenders {
-		if *only == "" || *only == c.name {
-			playing, heading = append(playing, c), heading+" "+c.name+" |"
-		}
-	}
-	fmt.Println(heading + "\n|---|---|" + strings.Repeat("---|", len(playing)))
+	printHeading("scene", "workers, S")
 	for _, r := range rows {
 		for _, s := range r.servers {
 			t.Run(fmt.Sprintf("%d workers/%s", s.Workers, r.name), func(t *testing.T) {
 				line := fmt.Sprintf("| %s | %d, %v |", r.name, s.Workers, s.S)
-				for _, c := range playing {
+				for _, c := range playing() {
 					line += " " + r.play(t, s, c) + " |"
 				}
 				fmt.Println(line)
