@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"regexp"
 	"strings"
 	"sync"
@@ -21,6 +22,7 @@ import (
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/testkit/testload"
 	"github.com/weir/weir/metrics"
 )
 
@@ -102,5 +104,40 @@ func TestAnOverloadCanBeSeenButNotTheSecretInItsPath(t *testing.T) {
 		expect("the log", log.String(),
 			`WARN msg="weir: overload began" gate=http limit=server cause=latency endpoints="POST /hooks/\*" cap=\d+ latency=\d\S+s baseline=\d\S+s\n`,
 			`INFO msg="weir: overload ended" gate=http limit=server endpoints="POST /hooks/\*" lasted=\d`)
+	})
+}
+
+func TestAShortageOfMemoryCanBeSeen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		var gate *admission.Gate
+		httpguard.Adaptive(httpguard.ExposeGate(&gate), admission.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		var tickets []admission.Ticket
+		admit := func() bool {
+			ticket, d := gate.Admit(admission.Request{Addr: netip.MustParseAddr("192.0.2.1")})
+			tickets = append(tickets, ticket)
+			return d.Admitted()
+		}
+		testload.FillMemory(t, admit)
+		seen := operatorsView(t, gate)()
+		for _, ticket := range tickets {
+			ticket.Done()
+		}
+		for range 60 {
+			time.Sleep(time.Second)
+			admit()
+			tickets[len(tickets)-1].Done()
+		}
+		seen += log.String()
+		for _, pattern := range []string{
+			`weir_limit_overloaded\{cause="memory",gate="http",limit="server"\} 1`,
+			`"overload":\{"cause":"memory".*"memory_limit":268435456`,
+			`WARN msg="weir: overload began" gate=http limit=server cause=memory cap=\d\d? memory_used=\d{8,9} memory_limit=268435456\n`,
+			`INFO msg="weir: overload ended" gate=http limit=server`,
+		} {
+			if !regexp.MustCompile(pattern).MatchString(seen) {
+				t.Errorf("no %s in:\n%s", pattern, seen)
+			}
+		}
 	})
 }

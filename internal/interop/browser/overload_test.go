@@ -12,9 +12,10 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/testkit/testload"
 )
 
-func TestThePageShowsAnOverloadAndItsEndpoints(t *testing.T) {
+func watchAnAutoLimit(t *testing.T) (*site, *tab) {
 	s, b := newSite(t), newTab(t)
 	var c httpguard.Config
 	c.Limits = []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: budget.Auto}}
@@ -26,6 +27,22 @@ func TestThePageShowsAnOverloadAndItsEndpoints(t *testing.T) {
 	b.tabTo("#sign-in [name=actor]")
 	b.press("oncall\t" + secret + "\r")
 	b.sees("#limits", "auto cap")
+	return s, b
+}
+
+func TestThePageSaysThatMemoryIsShort(t *testing.T) {
+	s, b := watchAnAutoLimit(t)
+	testload.FillMemory(t, func() bool {
+		ticket, d := s.gate.Admit(admission.Request{Addr: netip.MustParseAddr("192.0.2.1")})
+		t.Cleanup(ticket.Done)
+		return d.Admitted()
+	})
+	b.sees(".gate", "server is overloaded since")
+	b.until(`/the process uses [\d.]+ MiB of 256 MiB\. It admits \d+ at once/.test(document.querySelector(".gate").textContent)`)
+}
+
+func TestThePageShowsAnOverloadAndItsEndpoints(t *testing.T) {
+	s, b := watchAnAutoLimit(t)
 
 	// One worker can do 50 a second. It gets 30 requests in good time, and then 200 a second.
 	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
