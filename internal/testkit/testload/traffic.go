@@ -28,9 +28,6 @@ type Work func(r *rand.Rand, at float64) float64
 // Even is uniform from 0.5 to 1.5.
 func Even(r *rand.Rand, _ float64) float64 { return 0.5 + r.Float64() }
 
-// Exponential has a mean of 1.
-func Exponential(r *rand.Rand, _ float64) float64 { return r.ExpFloat64() }
-
 // HeavyTail is log-normal, with a mean of 1 and a standard deviation of 2.
 func HeavyTail(r *rand.Rand, _ float64) float64 { return math.Exp(1.27*r.NormFloat64() - 1.27*1.27/2) }
 
