@@ -139,17 +139,18 @@ func TestOnePathOfCacheHitsAndMissesIsProtected(t *testing.T) {
 
 func TestSlowRequestsDoNotBlindTheGuardToALaterOverload(t *testing.T) {
 	patient := func(c *testload.Call) { c.Patience = time.Minute }
+	uploading := func(c *testload.Call) { c.Upload, c.Patience = 5*time.Second, time.Minute }
 	for name, add := range map[string]func(s *story){
 		"30 uploads": func(s *story) {
 			uploads := s.apart("/", 30, 0.001)
-			uploads.Stop, uploads.Edit = 1, func(c *testload.Call) { c.Upload, c.Patience = 5*time.Second, time.Minute }
+			uploads.Stop, uploads.Edit = 1, uploading
 		},
 		"30 long requests": func(s *story) {
 			long := s.apart("/", 30, 5)
 			long.Stop, long.Edit = 1, patient
 		},
-		"a few a second":              func(s *story) { s.apart("/export", 3, 5).Edit = patient },
-		"a few a second, on one path": func(s *story) { s.apart("/", 3, 5).Edit = patient },
+		"a few a second":         func(s *story) { s.apart("/export", 3, 5).Edit = patient },
+		"a few uploads a second": func(s *story) { s.apart("/", 3, 0.001).Edit = uploading },
 	} {
 		t.Run(name, func(t *testing.T) {
 			tell(t, 8, func(s *story) {
@@ -204,7 +205,12 @@ func TestSlowHandlersAtTenTimesCapacity(t *testing.T) {
 			s.Patience = 10
 			s.flood("/", 1, 10, begins)
 			s.play(begins + 120)
-			s.wantGoodput(begins+10, 0.9)
+			if begins > 0 {
+				s.wantGoodput(begins+10, 0.9)
+				return
+			}
+			s.wantGoodput(10, 0.85) // what came before the first answer takes 20 s to work off
+			s.wantGoodput(30, 0.95)
 		})
 	})
 }

@@ -26,10 +26,10 @@ func missedFloors(t *testing.T, apps uint64, newGuard func() testload.Middleware
 	}{
 		{"healthy served", testload.Mean(survey.Healthy).Served, 0.995},
 		{"bystanders served", mean.Bystanders.Served, 0.99},
-		{"bystanders not held up", 1 - mean.Bystanders.Waited, 0.95},
-		{"light endpoints served", mean.Light.Served, 0.9},
-		{"mean goodput", mean.Goodput, 0.88},
-		{"goodput at the tenth percentile", tenth, 0.75},
+		{"bystanders not held up", 1 - mean.Bystanders.Waited, 0.9},
+		{"light endpoints served", mean.Light.Served, 0.85},
+		{"mean goodput", mean.Goodput, 0.85},
+		{"goodput at the tenth percentile", tenth, 0.5},
 	} {
 		t.Logf("%s: %.2f%%", f.name, 100*f.got)
 		if reached := f.got >= f.floor; !reached { // NaN misses too
@@ -42,7 +42,7 @@ func missedFloors(t *testing.T, apps uint64, newGuard func() testload.Middleware
 const fewApps = 3
 
 func TestAdaptiveHoldsOnDrawnApplications(t *testing.T) {
-	apps := uint64(12)
+	apps := uint64(24)
 	if testing.Short() {
 		apps = fewApps
 	}

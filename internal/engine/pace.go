@@ -61,8 +61,8 @@ func (t Ticket) Pause() {
 
 // Resume takes those slots again, since the request's work is about to load the server.
 // If there is no room it waits, ahead of its peers that have sent nothing yet, and may
-// be refused.
-func (t Ticket) Resume() Decision {
+// be refused. In the slots that it kept, the time that it waited was not work.
+func (t Ticket) Resume(waited time.Duration) Decision {
 	rec := t.lock()
 	if rec == nil {
 		return Decision{}
@@ -72,6 +72,8 @@ func (t Ticket) Resume() Decision {
 		if c := &rec.charges[i]; c.paused {
 			c.paused = false
 			limits = append(limits, c.limit)
+		} else if c.heldSlot {
+			c.slot.Since += int64(waited)
 		}
 	}
 	if limits == nil {

@@ -100,7 +100,11 @@ func (w *ClientWait) Complete() engine.Decision {
 		return engine.Decision{}
 	}
 	w.End()
-	return w.ticket.Resume()
+	w.mu.Lock()
+	waited := w.waited
+	w.waited = 0
+	w.mu.Unlock()
+	return w.ticket.Resume(waited)
 }
 
 func (w *ClientWait) expire() {

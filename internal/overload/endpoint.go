@@ -11,22 +11,16 @@ type Endpoint struct {
 	held  float64 // the recent mean time for which a slot is held
 	ended uint64
 
-	strained          bool    // it is under the controller's cap
-	working           float64 // its useful slots in the last round
-	lateness          float64
-	round             endpointRound
-	asked             float64
-	votedAt, joinedAt int64
-	sparedIn          int64
-	heavy             bool
-	cheapest, best    float64
+	lateness float64 // see [controller.noteLateness]
+	votedAt  int64
+	sparedIn int64 // the start of the overload in which it was found to be light
+
+	strained    bool // it is under the controller's cap
+	hasOwnQueue bool // and is not to be spared, however light
+	strainedAt  int64
+	asked       float64 // requests since then
+	round       endpointRound
 
 	listed            bool // in the pool's list of active endpoints
 	admitted, refused uint64
-}
-
-type endpointRound struct {
-	tally
-	slotTime, work, done float64
-	asked, begun         float64
 }

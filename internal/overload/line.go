@@ -59,7 +59,6 @@ type Waiter struct {
 	rank       Rank
 	cost       int64
 	since, due int64
-	early      bool
 	caller     keying.Key // in Turns, its narrowest group
 	holder     keying.Key // in a Pool, its widest
 	endpoint   *Endpoint  // in a Pool

@@ -60,13 +60,17 @@ type Pool struct {
 
 // A Slot is one that has been taken.
 type Slot struct {
-	Since                      int64
-	endpoint                   *Endpoint
-	number                     uint64
-	epoch                      uint32
-	counted                    bool // among its holder's ration
-	streaming, usual, borrowed bool
-	lengthy                    bool
+	Since    int64 // when the server's own work began
+	takenAt  int64
+	endpoint *Endpoint
+	number   uint64
+	epoch    uint32
+
+	counted   bool // among its holder's ration
+	streaming bool
+	isSample  bool // of its endpoint's baseline
+	borrowed  bool // over the cap
+	lengthy   bool
 }
 
 // Lengthy reports whether the request may well take over 200 µs. A shorter one is
@@ -129,7 +133,9 @@ func (p *Pool) endpointOf(c *Caller) *Endpoint {
 func (p *Pool) HasRoom(c *Caller, shadow bool, now int64) bool {
 	e := p.endpointOf(c)
 	p.control.shadow = shadow
-	p.control.age(e, max(p.now, now))
+	if e.strained {
+		p.control.age(e, max(p.now, now)) // to write off what will not come back
+	}
 	p.advance(now)
 	if p.waiting > 0 {
 		p.callWaiters()
@@ -185,25 +191,19 @@ func (p *Pool) Take(c *Caller, w *Waiter, now int64) Slot {
 		return w.slot
 	}
 	e := p.endpointOf(c)
-	e.round.asked++
 	e.asked++
 	return p.occupy(e, c.Holder())
 }
 
 func (p *Pool) occupy(e *Endpoint, holder keying.Key) Slot {
 	p.busy++
-	s := Slot{Since: p.now, endpoint: e, lengthy: e.baseline == 0 || e.baseline > float64(200*time.Microsecond)}
+	s := Slot{Since: p.now, takenAt: p.now, endpoint: e, lengthy: e.baseline == 0 || e.baseline > float64(200*time.Microsecond)}
 	if p.untilMax() < rationed(p.terms.Max) && holder != (keying.Key{}) {
 		p.holders.add(holder)
 		s.counted = true
 	}
 	if e != &p.only {
 		e.admitted++
-		s.usual = e.isUsual()
-		if e.strained && p.control.busy >= p.control.limit() {
-			s.borrowed = true
-			p.control.borrowed++
-		}
 		p.control.begin(e, &s, p.now)
 	}
 	return s
@@ -255,7 +255,7 @@ func (p *Pool) Release(s Slot, c *Caller, end End, now int64) {
 		p.noteUse(s.endpoint, c, float64(max(now-s.Since, 1)))
 	}
 	if end == Failed && p.waiting > 0 {
-		p.shortage.noteQuitter(c.Holder())
+		p.shortage.quitters++
 	}
 	p.release(&s, c.Holder(), end)
 }

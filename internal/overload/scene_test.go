@@ -83,6 +83,9 @@ func (s *scene) clock() int64 { return int64((s.now + 1) * float64(s.s)) }
 func (s *scene) run(seed uint64) *scene {
 	s.random, s.idle, s.line = rand.New(rand.NewPCG(seed, 7)), s.workers, map[*Waiter]*job{}
 	s.pool.Configure(Terms{Auto: true, Min: 1, Max: 4096, AutoWait: true, MaxWaiting: 4096, Reserve: tracker.Reserve{}})
+	s.pool.usage.age(0, 0)
+	hash := rand.New(rand.NewPCG(seed, 8))
+	s.pool.usage.seed = tracker.Seed{hash.Uint64(), hash.Uint64(), hash.Uint64(), hash.Uint64()}
 	s.pool.onCall = func(w *Waiter) { s.called = append(s.called, w) }
 	for _, f := range s.flows {
 		s.send(f)

@@ -22,6 +22,7 @@ func TestAHealthyServerIsRarelyTakenForSaturatedAsItStarts(t *testing.T) {
 			}
 		}
 	}
+	t.Log(len(mistakes), "mistakes")
 	if len(mistakes) > 4 {
 		t.Errorf("of 480 starts: %q", mistakes)
 	}

@@ -1,12 +1,12 @@
 package overload
 
 import (
-	"hash/maphash"
 	"math"
 	"math/bits"
 	"net/netip"
 	"time"
 
+	"github.com/weir/weir/internal/tracker"
 	"github.com/weir/weir/keying"
 )
 
@@ -46,7 +46,7 @@ func (c *Caller) narrowest() keying.Key { return c.Groups[max(c.NGroups-1, 0)] }
 // sketch: a group has one counter in each row, others may share them, and the
 // least of them is the estimate. Its memory is fixed, and taken at first use.
 type usage struct {
-	seed    maphash.Seed
+	seed    tracker.Seed
 	rows    *[2][1 << counterBits]float32
 	halveAt int64
 }
@@ -56,7 +56,7 @@ const counterBits = 13
 // age halves all the counts once a period.
 func (u *usage) age(now, period int64) {
 	if u.rows == nil {
-		u.seed, u.rows = maphash.MakeSeed(), new([2][1 << counterBits]float32)
+		u.seed, u.rows = tracker.NewSeed(), new([2][1 << counterBits]float32)
 	}
 	if now < u.halveAt {
 		return
@@ -76,7 +76,7 @@ func (u *usage) age(now, period int64) {
 // add counts some use for a group, and returns its total.
 func (u *usage) add(level int, group keying.Key, amount float32) float32 {
 	// A network's first address has the network's key, but is another group.
-	hash := bits.RotateLeft64(maphash.Comparable(u.seed, group), 21*level)
+	hash := bits.RotateLeft64(u.seed.Hash(group), 21*level)
 	a, b := &u.rows[0][hash%(1<<counterBits)], &u.rows[1][hash>>32%(1<<counterBits)]
 	total := min(*a, *b) + amount
 	*a, *b = max(*a, total), max(*b, total)

@@ -12,21 +12,27 @@ import (
 
 // A shortage begins when a request finds no slot. It ends when none has for a while,
 // or, for as long as nobody is refused, when the line has emptied.
+//
+// At first it is taken for a burst: all wait, in order. Refusals begin when the line
+// has outgrown the burst and the controller has found a bottleneck, or when several
+// clients have given up.
 type shortage struct {
 	from, until int64
+	burst       int // the longest line of its first moments
 	lasting     bool
 	refusing    bool
-	worst       Rank
-	worstAt     int64
-	quitters    int
-	quitter     keying.Key
-	burst       int
+
+	worst      Rank       // of the last few arrivals
+	heaviest   keying.Key // whose that was
+	sinceWorst int
+
+	quitters int
 }
 
-func (s *shortage) noteQuitter(holder keying.Key) {
-	if holder != s.quitter {
-		s.quitter = holder
-		s.quitters++
+func (s *shortage) noteRank(r Rank, holder keying.Key) {
+	s.sinceWorst++
+	if r >= s.worst || s.sinceWorst > 8 {
+		s.worst, s.heaviest, s.sinceWorst = r, holder, 0
 	}
 }
 
@@ -48,7 +54,7 @@ func (p *Pool) callWaiters() {
 		if w == nil {
 			return
 		}
-		if w.early && p.now > w.due {
+		if p.shortage.refusing && p.now > w.due { // it came during the burst
 			p.dismiss(w)
 			continue
 		}
@@ -70,18 +76,17 @@ func (p *Pool) callWaiters() {
 }
 
 // choose returns the waiter to serve next among those of class from or lower, or nil
-// if none may have a slot. It also returns the lowest class that waits.
+// if none may have a slot. Within a class, the endpoint that holds fewest slots goes
+// first. It also returns the lowest class that waits.
 func (p *Pool) choose(from Class) (next *Waiter, lowest Class) {
-	var claim float64
 	for _, e := range p.queued {
 		lowest = max(lowest, e.line.last().rank.class())
 		w := p.first(e, from)
 		if w == nil {
 			continue
 		}
-		own := p.control.claim(e)
-		if next == nil || w.rank.class() < next.rank.class() || w.rank.class() == next.rank.class() && own < claim {
-			next, claim = w, own
+		if next == nil || w.rank.class() < next.rank.class() || w.rank.class() == next.rank.class() && e.inFlight < next.endpoint.inFlight {
+			next = w
 		}
 	}
 	return next, lowest
@@ -97,11 +102,14 @@ func (p *Pool) first(e *Endpoint, from Class) *Waiter {
 		if class < from {
 			continue
 		}
-		borrows := float64(p.control.borrowed) < K.borrow*p.control.cap+e.usual && ln.rank.muchLighter(p.shortage.worst)
-		if e.strained && (p.shortage.refusing || p.shortage.lasting) && i+1 < len(e.line.lanes) && !ln.rank.muchLighter(e.line.last().rank) && float64(p.now-ln.newest.since) > p.control.turnover {
+		// A lane that is not much lighter than the last gives way to it once all its
+		// waiters are late, or every rank of a crowd would be served late in turn.
+		isStale := e.strained && p.shortage.lasting && float64(p.now-ln.newest.since) > p.control.turnover
+		if isStale && i+1 < len(e.line.lanes) && !ln.rank.muchLighter(e.line.last().rank) {
 			continue
 		}
-		if !p.fits(class, nobody, e) && !borrows || !p.hasSlot(class, nobody) {
+		fits := p.fits(class, nobody, e)
+		if !p.hasSlot(class, nobody) || !fits && !p.mayBorrow(e, ln.rank) {
 			return nil
 		}
 		order := [...]*Waiter{ln.oldest, ln.newest}
@@ -109,7 +117,9 @@ func (p *Pool) first(e *Endpoint, from Class) *Waiter {
 			order[0], order[1] = order[1], order[0]
 		}
 		for _, w := range order {
-			if p.hasSlot(class, w.holder) {
+			// The heaviest client's first requests were ranked before it was known to be.
+			isHeaviest := w.holder == p.shortage.heaviest && class == p.shortage.worst.class()
+			if p.hasSlot(class, w.holder) && (fits || !isHeaviest) {
 				return w
 			}
 		}
@@ -117,9 +127,14 @@ func (p *Pool) first(e *Endpoint, from Class) *Waiter {
 	return nil
 }
 
+// mayBorrow lets a light client go over the cap, so that it does not wait for the heavy.
+func (p *Pool) mayBorrow(e *Endpoint, r Rank) bool {
+	return float64(p.control.borrowed) < p.control.cap/2+swell*e.usual && r.muchLighter(p.shortage.worst)
+}
+
 func (p *Pool) isLate(w *Waiter) bool {
 	isBurst := p.terms.AutoWait && !p.shortage.refusing && !p.shortage.lasting
-	return !isBurst && (p.now-w.since > p.usualWait(w.endpoint)/2 || w.endpoint.strained && float64(p.now-w.since) > p.control.turnover/2)
+	return !isBurst && p.now-w.since > p.usualWait(w.endpoint)/2
 }
 
 func (p *Pool) dequeue(w *Waiter) {
@@ -149,7 +164,7 @@ func (p *Pool) usualWait(e *Endpoint) int64 {
 
 // grace is how long a shortage may last before it counts as overload. A burst
 // that the server can work off in that time is refused nothing.
-func (p *Pool) grace(e *Endpoint) int64 { return max(int64(K.grace), 4*p.usualWait(e)) }
+func (p *Pool) grace(e *Endpoint) int64 { return max(int64(time.Second), 4*p.usualWait(e)) }
 
 // Join puts a request that found no room in the line, unless it cannot be served
 // within the pool's wait or its own, most. It returns how long the request is to
@@ -158,7 +173,6 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 	p.Lock()
 	defer p.Unlock()
 	e := p.endpointOf(c)
-	e.round.asked++
 	e.asked++
 	p.now = max(p.now, now)
 	if s := &p.shortage; p.now >= s.until || !s.refusing && p.waiting == 0 {
@@ -170,9 +184,7 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 		p.usage.age(p.now, int64(16*max(e.held, p.control.baseline)))
 		rank = p.usage.rank(c, 1)
 	}
-	if s := &p.shortage; rank >= s.worst || p.now-s.worstAt > p.grace(e) {
-		s.worst, s.worstAt = rank, p.now
-	}
+	p.shortage.noteRank(rank, c.Holder())
 	patience = min(p.patience(e, rank), most)
 	due := p.now + patience
 	if p.isBurst(e) {
@@ -195,7 +207,7 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 // timeToServe returns the least time in which so many of e's waiters can get a slot.
 func (p *Pool) timeToServe(e *Endpoint, waiters int64) float64 {
 	if e.strained {
-		return float64(waiters) * e.mean * K.aim / float64(p.cap())
+		return float64(waiters) * e.mean * aim / float64(p.cap())
 	}
 	return float64(waiters) * e.held / float64(p.ceiling)
 }
@@ -211,33 +223,38 @@ func (p *Pool) patience(e *Endpoint, r Rank) int64 {
 	case r.muchLighter(p.shortage.worst):
 		wait *= 8
 	}
-	if e.strained && e.line.len < 2 {
+	if e.strained && e.line.len < 2 { // chance, or a thin endpoint
 		return max(wait, grace)
 	}
 	return wait
 }
 
+// isBurst brings the shortage up to date, and reports whether all may still wait.
 func (p *Pool) isBurst(e *Endpoint) bool {
 	s, grace := &p.shortage, p.grace(e)
 	if s.refusing || !p.terms.AutoWait {
 		return false
 	}
-	if float64(p.now-s.from) < max(K.grace, K.window*p.serviceTime(e)) {
+	if float64(p.now-s.from) < max(float64(time.Second), 3*p.serviceTime(e)) {
 		s.burst = max(s.burst, p.waiting)
 	}
-	s.lasting = s.lasting || p.waiting > s.burst+s.burst/4+4 || p.now-s.from > 30*grace
+	s.lasting = s.lasting || p.waiting > s.burst+s.burst/8+4 || p.now-s.from > 30*grace
 	s.refusing = s.lasting && (p.control.confirmed || !e.strained) || s.quitters > 4+s.burst/50 || p.waiting >= p.terms.MaxWaiting
-	if !s.refusing {
-		return true
+	if s.refusing {
+		s.lasting = true
+		p.dismissOverdue()
 	}
+	return !s.refusing
+}
+
+// dismissOverdue refuses those who would not have waited so long but for the burst.
+func (p *Pool) dismissOverdue() {
 	var stale []*Waiter
 	for _, e := range p.queued {
 		for _, ln := range e.line.lanes {
 			for w := ln.oldest; w != nil; w = w.next {
 				if p.now > w.due {
 					stale = append(stale, w)
-				} else {
-					w.early = true
 				}
 			}
 		}
@@ -245,7 +262,6 @@ func (p *Pool) isBurst(e *Endpoint) bool {
 	for _, w := range stale {
 		p.dismiss(w)
 	}
-	return false
 }
 
 func (p *Pool) dismiss(w *Waiter) {
@@ -287,7 +303,7 @@ func (p *Pool) Leave(w *Waiter) {
 	defer p.Unlock()
 	switch w.State() {
 	case Waiting:
-		p.shortage.noteQuitter(w.holder)
+		p.shortage.quitters++
 		p.dequeue(w)
 	case Called:
 		p.release(&w.slot, w.holder, Unmeasured)

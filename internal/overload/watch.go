@@ -5,108 +5,104 @@ import (
 	"time"
 )
 
+// A watch learns what is usual for one endpoint, and looks for evidence that its
+// requests queue. By Little's law, arrivals times latency are in flight. When far more
+// are, the work has either become slower, which is no reason to refuse it, or it queues.
+// The watch tells which by scouts: the requests that were in flight when it noticed.
+// After slower work, later requests take as long as the scouts did. In a growing queue,
+// they take ever longer.
 type watch struct {
-	inFlight int // without those that have been written off
-	latest   uint64
+	mean, baseline float64 // latency with no queue: plain, and as [tally.long]
+	samples        float64
+	recent         float64 // latency of late, queue or not
 
-	mean     float64 // latency with no queue
-	baseline float64 // the same, with each request weighted by its length
-	samples  float64
-
+	inFlight int
 	expected float64 // would be in flight, if each took as long as usual
-	usual    float64
-	agedAt   int64
+	usual    float64 // is in flight, on average, while calm
 	calmFor  float64
+	agedAt   int64
+	latest   uint64 // the number of its youngest slot
 
 	state   watchState
 	scouts  cohort
-	window  window
-	mark    float64
-	band    float64
-	quick   float64
 	scouted tally
+	mark    float64 // in flight when the scouts were back
+	band    float64 // a latency under this is no worse than the scouts'
+	window  window
 
+	// Requests that outlast two epochs, such as endless streams, are written off.
 	epoch      uint32
 	epochAt    int64
 	young, old int
-	recent     float64
-}
-
-type window struct {
-	tally
-	from                                        int64
-	inFlight, arrivals                          float64
-	hits, banded, inBand, prompt, failed, count float64
 }
 
 type watchState uint8
 
 const (
-	calm watchState = iota
-	scouting
-	comparing
-	stopped
+	calm      watchState = iota // it learns, until far more are in flight than expected
+	scouting                    // until most scouts are back
+	comparing                   // until there is a verdict, or the slower work is the usual
 )
 
-type cohort struct {
-	since       int64
-	last        uint64
-	size, ended int
+// A window is what has happened since a watch last changed its state or learnt.
+type window struct {
+	from               int64
+	inFlight, arrivals float64
+	ended, failed      tally
+	inBand             tally
+	hits               float64 // ended far sooner than the scouts, as if from a cache
+	prompt             float64 // slot time of those that took no longer than usual
 }
 
-func (c *cohort) note(s *Slot) bool {
-	if s.number <= c.last {
-		c.ended++
-	}
-	return s.number <= c.last
-}
+const (
+	// An endpoint is swollen with swell times what is expected in flight, and slack more.
+	swell, slack = 2.0, 5.0
+	// A surge is that many times the usual arrivals.
+	surge = 1.7
+	// mostScouts must be back. To wait for all would be to wait for the unluckiest.
+	mostScouts = 0.6
+	// evidence is the fewest arrivals to judge by.
+	evidence = 10.0
+	// A queue has grown by growth since the scouts were back, and under the part dry
+	// of its work is as quick as theirs.
+	growth, dry = 1.3, 0.25
+)
 
-func (c *cohort) isOver(part float64) bool { return float64(c.ended) >= part*float64(c.size) }
-
-type tally struct{ n, sum, squares float64 }
-
-func (t *tally) add(latency float64) {
-	t.n++
-	t.sum += latency
-	t.squares += latency * latency
-}
-
-func (t *tally) mean() float64   { return t.sum / max(t.n, 1) }
-func (t *tally) long() float64   { return t.squares / max(t.sum, 1) }
-func (t *tally) weight() float64 { return t.sum * t.sum / max(t.squares, 1) }
-
+// age brings the watch up to now.
 func (w *watch) age(now int64) {
 	dt := float64(now - w.agedAt)
 	w.agedAt = now
 	w.expected *= w.baseline / (w.baseline + dt + 1)
 	if w.state == calm && w.latest > 0 {
-		w.calmFor = min(w.calmFor, K.usualSpan*w.baseline+K.usualMin) + dt
+		w.calmFor = min(w.calmFor, 50*w.baseline+float64(10*time.Second)) + dt
 		n := float64(w.inFlight)
-		if w.known() {
-			n = min(n, 1.5*w.usual+K.k+math.Sqrt(w.usual))
+		if w.known() { // an overload that has just begun must not become the usual
+			n = min(n, 1.5*w.usual+2+math.Sqrt(w.usual))
 		}
 		w.usual += (n - w.usual) * dt / (w.calmFor + 1)
 	}
-	if float64(now-w.epochAt) > w.horizon() {
+	if float64(now-w.epochAt) > longAfter(w.recent) {
 		w.inFlight -= w.old
-		w.epoch, w.epochAt, w.young, w.old = w.epoch+1, now, 0, w.young
+		w.epoch, w.epochAt = w.epoch+1, now
+		w.young, w.old = 0, w.young
 	}
 }
 
-func (w *watch) horizon() float64 { return max(float64(10*time.Second), 8*w.recent) }
+// longAfter returns the time after which work of some latency is no longer waited for.
+func longAfter(latency float64) float64 { return max(float64(10*time.Second), 8*latency) }
 
-func (w *watch) begin(now int64) (epoch uint32) {
-	w.age(now)
+func (w *watch) enter(s *Slot) {
+	s.epoch = w.epoch
+	s.isSample = !w.known() || float64(w.inFlight) <= swell*w.usual+slack
+	w.latest = s.number
 	w.inFlight++
 	w.young++
 	w.window.arrivals++
 	w.expected += w.mean / (w.baseline + 1)
-	return w.epoch
 }
 
-func (w *watch) leave(epoch uint32, now int64) {
-	w.age(now)
-	switch w.epoch - epoch {
+func (w *watch) leave(s *Slot) {
+	switch w.epoch - s.epoch {
 	case 0:
 		w.young--
 	case 1:
@@ -115,64 +111,60 @@ func (w *watch) leave(epoch uint32, now int64) {
 	w.inFlight = w.young + w.old
 }
 
-func (w *watch) observe(s *Slot, latency float64, failed, learn bool) {
+// observe hears how long a request took.
+func (w *watch) observe(s *Slot, latency float64, end End) {
+	if end == Failed { // so that a queue which grows too slowly to notice shows at last
+		w.expected = max(w.expected-w.mean/(w.baseline+1), 0)
+	}
 	if w.state == calm {
-		if learn && s.usual {
+		if s.isSample {
 			w.learn(tally{1, latency, latency * latency})
 		}
 		return
 	}
 	if w.state == scouting && w.scouts.note(s) {
 		w.scouted.add(latency)
-		if w.scouted.n <= 2 {
-			w.quick = w.scouted.long()
-		}
 	}
 	v := &w.window
-	v.add(latency)
-	if failed {
-		v.failed += latency
+	v.ended.add(latency)
+	switch {
+	case end == Failed:
+		v.failed.add(latency)
 		return
-	}
-	v.count += min(latency, w.quick)
-	if latency < w.band/16 {
+	case latency < w.band/16:
 		v.hits++
-	} else if latency < w.band {
-		v.inBand += latency
-		v.banded++
+	case latency < w.band:
+		v.inBand.add(latency)
 	}
 	if latency < 2*w.baseline {
 		v.prompt += latency
 	}
 }
 
+// learn moves the baseline, which remembers about a hundred turns of the usual slots.
 func (w *watch) learn(t tally) {
 	if t.n == 0 {
 		return
 	}
 	w.samples += t.n
-	part := min(t.n/min(w.samples, K.span*max(w.usual, 1)*min(w.baseline/(w.mean+1)+0.1, 10)), 1)
+	part := min(t.n/min(w.samples, 100*max(w.usual, 1)), 1)
 	squares := w.baseline * w.mean
 	squares += (t.squares/t.n - squares) * part
 	w.mean += (t.mean() - w.mean) * part
 	w.baseline = squares / w.mean
 }
 
-func (w *watch) isUsual() bool { return !w.known() || float64(w.inFlight) <= 2*w.usual+K.slack }
+// trusted reports whether the baseline rests on enough requests, and on those that held
+// the slots. The first to end are the quick ones.
+func (w *watch) trusted() bool { return w.samples*w.mean > max(4*w.baseline, w.usual*w.calmFor/2) }
 
-func (w *watch) rebase(t *tally) {
-	w.mean, w.baseline, w.samples = t.mean(), t.long(), t.n
-}
-
-func (w *watch) trusted() bool {
-	return w.samples*w.mean > max(K.trust*w.baseline, w.usual*w.calmFor/2)
-}
-
+// known reports whether the usual load can be trusted too.
 func (w *watch) known() bool { return w.trusted() && w.calmFor > 8*w.baseline }
 
+// swollen allows for chance, which is the square root of a Poisson count.
 func (w *watch) swollen(slack float64) bool {
-	n := float64(w.inFlight)
-	return n > K.swell*w.expected+slack && n > K.swell*w.expected+slack+K.root*math.Sqrt(w.expected)
+	n := float64(w.inFlight) - swell*w.expected - slack
+	return n > 0 && n*n > w.expected
 }
 
 func (w *watch) newWindow(now int64) { w.window = window{from: now, inFlight: float64(w.inFlight)} }
@@ -180,62 +172,76 @@ func (w *watch) newWindow(now int64) { w.window = window{from: now, inFlight: fl
 type verdict uint8
 
 const (
-	fine verdict = iota
-	surged
-	slowed
+	fine   verdict = iota
+	surged         // it got slower as its traffic rose
+	queues         // it gets slower and slower, or its clients give up
 )
 
-func (w *watch) judge(waiting int, now int64) verdict {
+// judge is called at each arrival. If the pool is full, the backlog has no room to grow.
+func (w *watch) judge(poolIsFull bool, now int64) verdict {
 	n, v := float64(w.inFlight), &w.window
-	if w.state != calm && n <= 1.25*w.expected+2 {
-		w.state = calm
-	}
-	if w.state == calm {
-		if w.swollen(K.slack) {
-			w.band = 0
-			w.state, w.scouts, w.scouted = scouting, cohort{since: now, last: w.latest, size: w.inFlight}, tally{}
-			w.newWindow(now)
-		}
-		return fine
-	}
 	elapsed := float64(now - v.from)
-	failing := v.failed > v.sum/2 && v.failed > 3*v.long()
-	asBefore := w.known() && (v.prompt/elapsed > K.l*min(w.usual, w.expected) || elapsed < 2*w.baseline)
-	if elapsed < 25e6 && w.known() {
+	switch {
+	case w.state == calm && w.swollen(slack):
+		w.state, w.band = scouting, 0
+		w.scouts, w.scouted = cohort{since: now, last: w.latest, size: w.inFlight}, tally{}
+		w.newWindow(now)
+	case n <= 1.25*w.expected+2:
+		w.state = calm
+	case w.state == calm:
+	case elapsed < float64(25*time.Millisecond) && w.known(): // a pause of the process
+	case w.isFailing(elapsed):
+		return queues
+	case w.state == comparing:
+		return w.compare(poolIsFull, now)
+	case w.isSurging(elapsed):
+		return surged
+	case w.scouts.hasEnded(mostScouts):
+		w.state, w.mark = comparing, max(n, float64(w.scouts.size))
+		w.band = 2 * max(w.scouted.long(), elapsed, w.baseline)
+		w.newWindow(now)
+	}
+	return fine
+}
+
+// worksAsBefore reports whether the usual work is still prompt. Then what has piled up
+// is other work on the same path, and not in its way.
+func (w *watch) worksAsBefore(elapsed float64) bool {
+	return w.known() && (w.window.prompt/elapsed > 0.4*min(w.usual, w.expected) || elapsed < 2*w.baseline)
+}
+
+func (w *watch) isFailing(elapsed float64) bool {
+	v := &w.window
+	mostly := v.failed.sum > max(v.ended.sum/2, 3*v.ended.long()) && (w.known() || v.failed.n > v.ended.n/5)
+	return mostly && w.swollen(slack) && !w.worksAsBefore(elapsed)
+}
+
+func (w *watch) isSurging(elapsed float64) bool {
+	usually := w.usual / w.mean * elapsed
+	return w.known() && w.swollen(slack) && w.window.arrivals > surge*usually+2*math.Sqrt(usually)+4
+}
+
+func (w *watch) compare(poolIsFull bool, now int64) verdict {
+	n, v := float64(w.inFlight), &w.window
+	elapsed, arrivals := float64(now-v.from), v.arrivals-v.hits
+	if elapsed < w.band*max(0.2, evidence/2/w.mark) || arrivals < evidence {
 		return fine
 	}
-	if failing && !asBefore && w.swollen(K.slack) {
-		return slowed
-	}
-	if w.state == scouting {
-		usually := w.usual / w.mean * elapsed
-		switch {
-		case w.known() && w.swollen(K.slack) && v.arrivals > K.surge*usually+K.d*math.Sqrt(usually)+K.surgeMin:
-			return surged
-		case w.scouts.isOver(K.scouts):
-			w.state, w.mark, w.band = comparing, max(n, float64(w.scouts.size)), K.band*max(w.scouted.long(), elapsed*K.c, w.baseline)
-			w.newWindow(now)
-		case elapsed > 3*w.horizon():
+	grown := poolIsFull || n > growth*w.mark+math.Sqrt(w.mark)
+	fewSlots := v.inBand.sum/elapsed < dry*min(w.mark, n)
+	fewRequests := poolIsFull || v.inBand.n < 0.3*arrivals
+	mayBeFailing := v.failed.sum > v.ended.sum/4 && elapsed < longAfter(w.band)
+	switch {
+	case grown && v.inBand.n > 0 && v.ended.long() < 0.55*w.band:
+		// Nothing slower has ended. If that lasts, the scouts were cache hits.
+		if elapsed > w.band {
 			w.state = calm
 		}
-		return fine
-	}
-	if elapsed < w.band/K.band*max(K.wait, K.evidence/w.mark) || v.arrivals-v.hits < K.evidence {
-		return fine
-	}
-	grown := n+float64(waiting) > K.growth*w.mark+math.Sqrt(w.mark)
-	dry := v.inBand/elapsed < K.dry*min(w.mark, n) && v.banded < K.dry2*(v.arrivals-v.hits) && !asBefore
-	if dry && grown && w.swollen(K.slack) {
-		return slowed
-	}
-	if grown && !dry && v.long() < w.band/K.band*K.rescout && v.n > 0 {
-		w.state = calm
-		return fine
-	}
-	if elapsed > max(w.band, v.long())*K.steady {
-		if n <= v.inFlight+K.j*math.Sqrt(n) {
-			w.learn(v.tally)
-			w.usual += (n - w.usual) * min(v.n/w.samples+0.05, 1)
+	case grown && fewSlots && fewRequests && w.swollen(slack) && !w.worksAsBefore(elapsed):
+		return queues
+	case elapsed > max(w.band, v.ended.long()) && !mayBeFailing:
+		if !poolIsFull && n <= v.inFlight+math.Sqrt(n)/2 {
+			w.learn(v.ended) // it keeps up
 		}
 		w.newWindow(now)
 	}

@@ -52,7 +52,7 @@ func (r Room) shards() int {
 
 // A Tracker is the state of one limit. Its methods are safe for concurrent use.
 type Tracker struct {
-	seed   seed
+	seed   Seed
 	shards atomic.Pointer[[]shard] // a power of two
 	only   *cell                   // the state of a global tracker, guarded by its one shard
 	rows   overflow
@@ -78,7 +78,7 @@ var ranks atomic.Uint64
 
 // New returns an empty tracker.
 func New(room Room) *Tracker {
-	t := &Tracker{seed: newSeed(), rank: ranks.Add(1)}
+	t := &Tracker{seed: NewSeed(), rank: ranks.Add(1)}
 	t.shards.Store(new(make([]shard, room.shards())))
 	t.Resize(room, 0)
 	return t
@@ -86,7 +86,7 @@ func New(room Room) *Tracker {
 
 // NewGlobal returns a tracker with one budget for all keys.
 func NewGlobal() *Tracker {
-	t := &Tracker{seed: newSeed(), only: new(cell), rank: 1<<63 | ranks.Add(1)}
+	t := &Tracker{seed: NewSeed(), only: new(cell), rank: 1<<63 | ranks.Add(1)}
 	t.shards.Store(new(make([]shard, 1)))
 	return t
 }
@@ -95,19 +95,22 @@ func NewGlobal() *Tracker {
 // global ones last, since everybody waits for those.
 func Compare(a, b *Tracker) int { return cmp.Compare(a.rank, b.rank) }
 
-// A seed keys a tracker's hash, so that nobody can choose keys that collide.
-type seed [4]uint64
+// A Seed keys a hash, so that nobody can choose keys that collide.
+type Seed [4]uint64
 
-func newSeed() seed { return seed{rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64()} }
+// NewSeed returns a random seed.
+func NewSeed() Seed { return Seed{rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64()} }
 
-// hash is two rounds of folded multiplication, as in the runtime's portable map
+// Hash is two rounds of folded multiplication, as in the runtime's portable map
 // hash. It inlines, where hash/maphash would be a sixth of a decision.
-func (t *Tracker) hash(key keying.Key) uint64 {
+func (s *Seed) Hash(key keying.Key) uint64 {
 	hi, lo := key.Bits()
-	hi, lo = bits.Mul64(hi^t.seed[0], lo^t.seed[1])
-	hi, lo = bits.Mul64(hi^t.seed[2], lo^t.seed[3])
+	hi, lo = bits.Mul64(hi^s[0], lo^s[1])
+	hi, lo = bits.Mul64(hi^s[2], lo^s[3])
 	return hi ^ lo
 }
+
+func (t *Tracker) hash(key keying.Key) uint64 { return t.seed.Hash(key) }
 
 // lock returns the locked shard for a hash, and the time to use inside it.
 func (t *Tracker) lock(hash uint64, now int64) (*shard, int64) {
