@@ -59,20 +59,19 @@ func (s *Snapshot) Decide(ctx context.Context, in *Input) (Ticket, Decision) {
 // to the gate. It takes up to a few microseconds, so it is left out where
 // requests are so short that refusing them would save little.
 func (rec *record) yield() {
-	if rec.lengthy() {
-		runtime.Gosched()
-	}
-}
-
-// lengthy goes by the request's endpoint, or by its route where no limit learns endpoints.
-func (rec *record) lengthy() bool {
 	for i := range rec.charges {
 		if c := &rec.charges[i]; c.heldSlot && c.limit.Auto() {
-			return c.slot.Lengthy()
+			if c.slot.Lengthy() {
+				began := time.Now()
+				runtime.Gosched()
+				c.slot.Yielded = time.Since(began)
+			}
+			return
 		}
 	}
-	took := time.Duration(rec.route.slotTime.Load())
-	return took == 0 || took > 200*time.Microsecond
+	if took := time.Duration(rec.route.slotTime.Load()); took == 0 || took > 200*time.Microsecond {
+		runtime.Gosched()
+	}
 }
 
 // A Pending is a request that has a place in a line. Its Wait must be called.

@@ -150,6 +150,9 @@ func (c *controller) adjust(m measures, now int64) {
 	case failing && !c.shadow:
 		c.confirmed = true
 		c.probe(max(0.3*min(c.cap, m.load), min(m.usual/2, m.load)), m)
+	case c.phase == probing && canFall && m.served > 4 && m.latency < c.baseline/4:
+		c.rebase() // they were learnt in a long queue, and so was the best throughput
+		c.cap, c.best = max(min(c.cap, m.load)/2, fewestSlots), m.load
 	case c.phase == probing && canFall && c.best > 0 && m.throughput > held*c.best:
 		c.confirmed = true
 		c.probe(max(min(c.cap, m.load)/2, min(fewestSlots, c.cap-1)), m)
@@ -192,20 +195,25 @@ func (c *controller) probe(slots float64, m measures) {
 	c.phase, c.cap, c.best = probing, max(slots, 2), max(c.best, m.throughput)
 }
 
-// endProbe learns the baselines, and goes back to the load that gave the best throughput.
-func (c *controller) endProbe(m measures) {
+// rebase takes the round's latencies for the baselines.
+func (c *controller) rebase() {
 	var sum, weighted float64
 	for _, e := range c.strained {
 		if t := &e.round.served; t.n > 0 {
 			e.mean, e.baseline, e.samples = t.mean(), t.long(), t.n
+			sum += t.sum
+			weighted += t.squares
 		}
-		sum += e.round.served.sum
-		weighted += e.round.served.sum * e.baseline
 	}
-	was := c.baseline
 	if sum > 0 {
 		c.baseline = weighted / sum
 	}
+}
+
+// endProbe learns the baselines, and goes back to the load that gave the best throughput.
+func (c *controller) endProbe(m measures) {
+	was := c.baseline
+	c.rebase()
 	workers := m.load * min(max(c.best/(m.throughput+1e-9), 1), 16)
 	c.phase, c.best, c.turns = holding, 0, 0
 	if c.baseline > aim*was { // the probe may have ended too soon, so look again

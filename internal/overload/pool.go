@@ -60,7 +60,8 @@ type Pool struct {
 
 // A Slot is one that has been taken.
 type Slot struct {
-	Since    int64 // when the server's own work began
+	Since    int64         // when the server's own work began
+	Yielded  time.Duration // how long it then waited for a processor
 	takenAt  int64
 	endpoint *Endpoint
 	number   uint64

@@ -38,6 +38,7 @@ type measures struct {
 	throughput    float64 // in useful slots
 	failure       float64 // the part of the slots' time
 	served        float64 // requests, each counted by its length
+	latency       float64 // of those, as [tally.long]
 	usual         float64 // the load before the overload
 }
 
@@ -150,5 +151,6 @@ func (c *controller) measure(now int64) (m measures) {
 	}
 	m.load, m.stretch = r.slotTime/elapsed, (served.sum+1)/(work+1)
 	m.failure, m.served = r.failed/(r.failed+served.sum+1), served.sum/(served.long()+1)
+	m.latency = served.long()
 	return m
 }

@@ -18,7 +18,7 @@ const (
 // together with others.
 func (c *controller) review(e *Endpoint, now int64) {
 	v := e.judge(e.line.len > 0, now)
-	late := e.lateness > 1.5 && (e.usual < 2 || e.state != calm) || e.known() && e.swollen(slack/2)
+	late := e.lateness > 1.5 && (e.usual < 2 || e.state != calm) || e.swollen(slack/2) && e.known()
 	if span := 4 * max(e.baseline, e.recent); late && float64(now-e.votedAt) > 2*span {
 		c.votes = c.votes*span/(span+float64(now-c.votedAt)) + 1
 		c.votedAt, e.votedAt = now, now
@@ -99,6 +99,7 @@ func (c *controller) strain(e *Endpoint, now int64) (working float64) {
 		}
 	}
 	e.strained, e.hasOwnQueue, e.state = true, false, comparing
+	e.starved = false
 	e.strainedAt, e.asked, e.round = now, 0, endpointRound{}
 	c.strained = append(c.strained, e)
 	c.busy += e.inFlight

@@ -23,6 +23,7 @@ type watch struct {
 	agedAt   int64
 	latest   uint64 // the number of its youngest slot
 
+	starved bool // the last request spent most of its time waiting for a processor
 	state   watchState
 	scouts  cohort
 	scouted tally
@@ -66,6 +67,8 @@ const (
 	// A queue has grown by growth since the scouts were back, and under the part dry
 	// of its work is as quick as theirs.
 	growth, dry = 1.3, 0.25
+	// Any process may stand still for a pause.
+	pause = 25 * time.Millisecond
 )
 
 // age brings the watch up to now.
@@ -113,6 +116,8 @@ func (w *watch) leave(s *Slot) {
 
 // observe hears how long a request took.
 func (w *watch) observe(s *Slot, latency float64, end End) {
+	latency = max(latency-float64(s.Yielded), 1)
+	w.starved = s.Yielded > pause && float64(s.Yielded) > 2*latency
 	if end == Failed { // so that a queue which grows too slowly to notice shows at last
 		w.expected = max(w.expected-w.mean/(w.baseline+1), 0)
 	}
@@ -174,7 +179,7 @@ type verdict uint8
 const (
 	fine   verdict = iota
 	surged         // it got slower as its traffic rose
-	queues         // it gets slower and slower, or its clients give up
+	queues         // it gets slower and slower, waits for a processor, or its clients give up
 )
 
 // judge is called at each arrival. If the pool is full, the backlog has no room to grow.
@@ -189,8 +194,8 @@ func (w *watch) judge(poolIsFull bool, now int64) verdict {
 	case n <= 1.25*w.expected+2:
 		w.state = calm
 	case w.state == calm:
-	case elapsed < float64(25*time.Millisecond) && w.known(): // a pause of the process
-	case w.isFailing(elapsed):
+	case elapsed < float64(pause) && w.known():
+	case w.starved && w.swollen(slack), w.isFailing(elapsed):
 		return queues
 	case w.state == comparing:
 		return w.compare(poolIsFull, now)
