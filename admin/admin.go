@@ -89,12 +89,14 @@ func New(c Config) (*Handler, error) {
 		faults.Addf("token", "missing; use admin.TokenFromEnv or admin.TokenFromFile")
 	}
 	for i, host := range c.Hosts {
-		if c.Hosts[i] = foldHost(host); c.Hosts[i] == "" || strings.ContainsAny(host, ":/* ") {
+		c.Hosts[i] = foldHost(host)
+		if c.Hosts[i] == "" || strings.ContainsAny(host, ":/* ") {
 			faults.Addf(fmt.Sprintf("hosts[%d]", i), "%.64q: want one DNS name, without a scheme or a port", host)
 		}
 	}
 	gate, err := admission.New(ownPolicy(c.Allow), admission.WithName("admin"), admission.WithLogger(c.Logger))
-	if faults.Add("", err); len(faults) > 0 {
+	faults.Add("", err)
+	if len(faults) > 0 {
 		return nil, faults.Err()
 	}
 	return &Handler{config: c, gate: gate, started: time.Now(), id: rand.Text()}, nil

@@ -39,7 +39,8 @@ func (h *Handler) parseClient(q clientQuery) (client, error) {
 	}
 	var err error
 	if q.Address != "" {
-		if c.addrs, err = parseAddresses(q.Address); err != nil {
+		c.addrs, err = parseAddresses(q.Address)
+		if err != nil {
 			return c, invalidf("address: %v", err)
 		}
 	}

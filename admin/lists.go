@@ -170,7 +170,8 @@ func respell(setting string, entries []string) ([]netip.Prefix, error) {
 		}
 		entries[i] = spell(prefixes)
 		for _, p := range prefixes {
-			if p = blur(p); len(networks) < loggedNetworks && !slices.Contains(networks, p) {
+			p = blur(p)
+			if len(networks) < loggedNetworks && !slices.Contains(networks, p) {
 				networks = append(networks, p)
 			}
 		}

@@ -107,7 +107,8 @@ func (r Rate) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 // month), a whole number of one, or any other form that
 // [time.ParseDuration] accepts. Empty text is the zero Rate.
 func (r *Rate) UnmarshalText(text []byte) (err error) {
-	if *r = (Rate{}); len(text) > 0 {
+	*r = (Rate{})
+	if len(text) > 0 {
 		*r, err = parseRate(string(text))
 	}
 	return err

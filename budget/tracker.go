@@ -64,7 +64,8 @@ func New(c Config) (*Tracker, error) {
 	}
 	kind := tracker.Fixed
 	if c.Sliding {
-		if kind = tracker.Sliding; c.Window == (Rate{}) {
+		kind = tracker.Sliding
+		if c.Window == (Rate{}) {
 			faults.Addf("sliding", "only a window slides; give a Window in place of the Rate")
 		}
 	}
@@ -156,7 +157,8 @@ func (t *Tracker) free(key keying.Key, hold *tracker.Hold, failed bool) {
 		return
 	}
 	var now int64
-	if failed = failed && t.spec.Failures(); failed {
+	failed = failed && t.spec.Failures()
+	if failed {
 		now = t.clock.Now()
 	}
 	t.state.Settle(&t.spec, hold, failed, now)

@@ -110,7 +110,8 @@ func decode(name string, data []byte) (*draft, error) {
 	}
 
 	d := &draft{name: name, doc: doc}
-	if doc.Decode(&d.File); doc.Truncated() {
+	doc.Decode(&d.File)
+	if doc.Truncated() {
 		return nil, d.err()
 	}
 	if _, given := doc.Written("version"); !given {

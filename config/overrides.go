@@ -116,7 +116,8 @@ func (s *switchFlag) String() string { return strconv.FormatBool(bool(*s)) }
 func (s *switchFlag) Set(text string) error {
 	on, err := strconv.ParseBool(text)
 	if err != nil {
-		if on, err = policyfile.ParseBool(text); err != nil {
+		on, err = policyfile.ParseBool(text)
+		if err != nil {
 			return fmt.Errorf("%.64q: %w", text, err)
 		}
 	}

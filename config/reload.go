@@ -86,7 +86,8 @@ func (p *policy) stage(f File, unclosed []string, report func(section string, er
 	var commits []func()
 	if p.Prepare != nil {
 		commit, err := p.Prepare(&f)
-		if report("", err); commit != nil {
+		report("", err)
+		if commit != nil {
 			commits = append(commits, commit)
 		}
 	}
@@ -100,7 +101,8 @@ func (p *policy) stage(f File, unclosed []string, report func(section string, er
 	}
 	valid := reported() == nil
 	report("", loan.stale.Err())
-	if err = reported(); !valid {
+	err = reported()
+	if !valid {
 		return nil, err
 	}
 	if err != nil {

@@ -26,7 +26,8 @@ func (d *draft) refuseOversize() (over bool) {
 	}
 	routes := map[string]int{"http": len(d.HTTP.Routes), "udp": len(d.UDP.Operations), "grpc": len(d.GRPC.Routes)}
 	for _, s := range d.sections(Watched{}) {
-		if limits(s.name, s.policy.Limits); !over && len(s.policy.Limits)*routes[s.name] > maxLimitsTimesRoutes {
+		limits(s.name, s.policy.Limits)
+		if !over && len(s.policy.Limits)*routes[s.name] > maxLimitsTimesRoutes {
 			over = true
 			d.doc.Report(s.name+".limits", fmt.Sprintf("%d limits on each of %d routes are over the limit of %d in all; put each on the route that needs it, or use plans",
 				len(s.policy.Limits), routes[s.name], maxLimitsTimesRoutes))

@@ -268,7 +268,8 @@ func (w *Watcher) poll(j *job, last, now states) {
 // insist reloads a job without waiting for its files to settle.
 func (w *Watcher) insist(j *job) (o outcome) {
 	for range 4 {
-		if o = w.attempt(j, w.look(), nil); !errors.Is(o.err, errUnsettled) {
+		o = w.attempt(j, w.look(), nil)
+		if !errors.Is(o.err, errUnsettled) {
 			break
 		}
 	}

@@ -51,7 +51,8 @@ func (r *Resolver) walk(last netip.Addr, lines []string) netip.Addr {
 	for i := len(lines) - 1; i >= 0; i-- {
 		for end := len(lines[i]); end >= 0; {
 			var hop netip.Addr
-			if hop, end = r.cutHop(lines[i][:end]); !hop.IsValid() {
+			hop, end = r.cutHop(lines[i][:end])
+			if !hop.IsValid() {
 				// Passing over it would reach entries that the client wrote.
 				return last
 			}

@@ -46,7 +46,8 @@ func RegisterQueue(provider metric.MeterProvider, stats func(context.Context) (q
 		defer cancel()
 		now, err := stats(ctx)
 		s := series{observer: o}
-		if s.observe(up, oneIf(err == nil)); err != nil {
+		s.observe(up, oneIf(err == nil))
+		if err != nil {
 			return nil // an error would make the SDK drop the gates' metrics too
 		}
 		queued, running := s.with("state", "QUEUED"), s.with("state", "RUNNING")

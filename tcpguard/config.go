@@ -97,7 +97,8 @@ func (c Config) Resolve() (Config, error) {
 	var faults fault.List
 	r := c.compile(false, &faults)
 	policy, err := protocol.Resolve(r.Policy)
-	if faults.Add("", err); len(faults) > 0 {
+	faults.Add("", err)
+	if len(faults) > 0 {
 		return Config{}, faults.Err()
 	}
 	r.Policy = policy

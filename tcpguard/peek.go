@@ -24,7 +24,8 @@ func (c *conn) fill() error {
 		c.unread = slices.Grow(c.unread, max(512, 3*len(c.unread)))
 	}
 	n, err := c.Conn.Read(c.unread[len(c.unread):cap(c.unread)])
-	if c.unread = c.unread[:len(c.unread)+n]; n > 0 {
+	c.unread = c.unread[:len(c.unread)+n]
+	if n > 0 {
 		return nil // the next read meets the error again
 	}
 	return err
@@ -96,7 +97,8 @@ func (c *conn) sniff() (decision admission.Decision) {
 			}
 		}
 		err := c.fill()
-		if more = err == nil; !more && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
+		more = err == nil
+		if !more && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
 			// A socket reports a reset only once, so the application would
 			// take what it had read for a whole message.
 			c.drop(badFirstBytes)

@@ -45,7 +45,8 @@ func (c *conn) readHeader() bool {
 		switch header, size, err := parseHeader(c.unread); {
 		case err == nil:
 			c.remote, c.local = endpoints(header)
-			if c.unread = c.unread[size:]; len(c.unread) == 0 {
+			c.unread = c.unread[size:]
+			if len(c.unread) == 0 {
 				c.unread = nil
 			}
 			return true

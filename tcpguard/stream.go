@@ -69,7 +69,8 @@ func (c *conn) readUnread(p []byte) (int, error) {
 		return 0, &net.OpError{Op: "read", Net: c.LocalAddr().Network(), Source: c.LocalAddr(), Err: os.ErrDeadlineExceeded}
 	}
 	n := copy(p, c.unread)
-	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+	c.unread = c.unread[n:]
+	if len(c.unread) == 0 {
 		c.unread = nil
 		c.buffered.Store(false)
 	}

@@ -120,7 +120,8 @@ func (c Config) Resolve() (Config, error) {
 	var faults fault.List
 	r, policy := compile(c, &faults)
 	policy, err := protocol.Resolve(policy)
-	if faults.Add("", err); len(faults) > 0 {
+	faults.Add("", err)
+	if len(faults) > 0 {
 		return Config{}, faults.Err()
 	}
 	c = r.config
@@ -169,7 +170,8 @@ func compile(c Config, faults *fault.List) (*rules, admission.Policy) {
 	// repeated for its limit's verified twin.
 	p := c.policy()
 	if _, err := protocol.Resolve(admission.Policy{Strict: p.Strict, NoDefaults: p.NoDefaults, Keys: p.Keys, Limits: p.Limits, Routes: p.Routes}); err == nil && c.Sessions != nil {
-		if separate(&p); r.hasCritical {
+		separate(&p)
+		if r.hasCritical {
 			holdStrangersBack(&p)
 		}
 	}
@@ -223,7 +225,8 @@ func (k *checker) sessions(s Sessions) *Sessions {
 	k.idle("sessions.unverified_idle", s.UnverifiedIdle)
 	// A strict policy may leave these two out, as those of earlier releases do.
 	s.Open = fault.OneOf(k.List, "sessions.open", s.Open, OnFirst, OnVerify)
-	if s.SniffTime = cmp.Or(s.SniffTime, 500*time.Millisecond); s.SniffTime < time.Millisecond || s.SniffTime > time.Minute {
+	s.SniffTime = cmp.Or(s.SniffTime, 500*time.Millisecond)
+	if s.SniffTime < time.Millisecond || s.SniffTime > time.Minute {
 		k.Addf("sessions.sniff_time", "%v is out of range; want 1ms to 1m", s.SniffTime)
 	}
 	return &s
@@ -234,14 +237,16 @@ func fill[T comparable](k *checker, setting string, v *T, usual T) {
 }
 
 func (k *checker) ceiling(setting string, v *int, usual, most int) {
-	if fill(k, setting, v, usual); *v < 1 || *v > most {
+	fill(k, setting, v, usual)
+	if *v < 1 || *v > most {
 		k.Addf(setting, "%d is out of range; want 1 to %d", *v, most)
 		*v = most // so that the settings it bounds are not blamed too
 	}
 }
 
 func (k *checker) ceilingOrNone(setting string, v *int, usual, most int) {
-	if fill(k, setting, v, usual); *v < budget.None || *v > most {
+	fill(k, setting, v, usual)
+	if *v < budget.None || *v > most {
 		k.Addf(setting, "%d is out of range; want 1 to %d, or none", *v, most)
 	}
 }

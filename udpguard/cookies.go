@@ -73,7 +73,8 @@ func NewCookies(c CookieConfig) (*Cookies, error) {
 	} else if len(c.Secret) < 16 {
 		return nil, fmt.Errorf("udpguard: a cookie Secret of %d bytes can be guessed; want 16 or more, or nil for a random one", len(c.Secret))
 	}
-	if cookies.secret = sha256.Sum256(c.Secret); c.Clock == nil {
+	cookies.secret = sha256.Sum256(c.Secret)
+	if c.Clock == nil {
 		cookies.clock = time.Now
 	}
 	return cookies, nil

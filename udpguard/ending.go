@@ -62,7 +62,8 @@ func (s *session) value() any {
 func (t *table) attach(peer netip.AddrPort, a *attachment, clock func() admission.Instant) error {
 	t.lock(clock())
 	defer t.mu.Unlock()
-	switch a.session = t.live(t.peers[peer]); {
+	a.session = t.live(t.peers[peer])
+	switch {
 	case a.session == nil:
 		return ErrNoSession
 	case a.session.attached != nil:
@@ -89,7 +90,8 @@ func (t *table) remove(s *session, why End) {
 	delete(t.tags, s.tag)
 	t.ends = guard.AddCause(t.ends, admission.Cause(why), 1)
 	if a := s.attached; a != nil {
-		if a.timer.Stop(); a.onEnd != nil {
+		a.timer.Stop()
+		if a.onEnd != nil {
 			go a.onEnd(why)
 		}
 	}

@@ -111,7 +111,8 @@ func (e *expiry) join(s *session) {
 func (e *expiry) leaveGroups(s *session) {
 	for on, key := range s.groupKeys() {
 		g := e.groups[on][key]
-		if g.listFor(s).unlink(s, thread(on)); g.len() == 0 {
+		g.listFor(s).unlink(s, thread(on))
+		if g.len() == 0 {
 			delete(e.groups[on], key)
 		}
 	}
@@ -151,7 +152,8 @@ func (t *table) sweep() (done bool) {
 	left := 16
 	for _, q := range t.queues {
 		for q.head != nil && q.head.expires <= t.now {
-			if left--; left < 0 {
+			left--
+			if left < 0 {
 				return false
 			}
 			t.remove(q.head, EndIdle)

@@ -198,7 +198,8 @@ func (g *Guard) detach(c *Conn) {
 
 // forget needs g.mu.
 func (g *Guard) forget(c *Conn) {
-	if delete(g.conns, c); len(g.conns) == 0 {
+	delete(g.conns, c)
+	if len(g.conns) == 0 {
 		g.setPatrol(c.following)
 		g.sessions.endAttached()
 	}

@@ -85,7 +85,8 @@ func (t *table) open(v *visit) cause {
 	if t.openings == nil {
 		return atMax // sessions have just been turned off
 	}
-	if v.session = t.live(t.peers[v.peer]); v.session == nil && !v.sessionless {
+	v.session = t.live(t.peers[v.peer])
+	if v.session == nil && !v.sessionless {
 		full, unproved := t.room(v.peer.Addr())
 		mayDisplace := unproved != nil && t.verifies
 		switch {

@@ -54,7 +54,8 @@ type Packet struct {
 func (p *Packet) Identify(ids ...keying.Identity) bool {
 	if !p.refused {
 		g, decision := p.guard(), p.server.identify(p.ticket, ids)
-		if p.refused = !decision.Admitted(); p.refused {
+		p.refused = !decision.Admitted()
+		if p.refused {
 			g.noteRefusal(g.core.Rules.Load(), p.Addr, p.Verified, decision)
 		}
 	}

@@ -33,11 +33,13 @@ func (g *Guard) QUICRetry(unproved budget.Rate) (func(net.Addr) bool, error) {
 	now := func() time.Time { return time.Unix(0, int64(g.Gate().Now())) }
 	r := &retrier{gate: g.Gate(), refusals: globalRefusals(g.Gate())}
 	var err error
-	if r.all, err = budget.New(budget.Config{Rate: unproved, Now: now}); err == nil {
+	r.all, err = budget.New(budget.Config{Rate: unproved, Now: now})
+	if err == nil {
 		share := budget.Rate{Count: max(unproved.Count/10, 1), Per: unproved.Per}
 		r.networks, err = budget.New(budget.Config{Rate: share, Now: now})
 	}
-	if faults.Add("unproved", err); len(faults) > 0 {
+	faults.Add("unproved", err)
+	if len(faults) > 0 {
 		return nil, faults.Err()
 	}
 	return r.required, nil

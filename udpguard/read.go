@@ -100,7 +100,8 @@ func (c *Conn) next(in *intake, wait bool, p *pass) (*datagram, error) {
 				return nil, nil
 			}
 			var err error
-			if c.pending, err = c.receiver.receive(); err != nil {
+			c.pending, err = c.receiver.receive()
+			if err != nil {
 				if errors.Is(err, net.ErrClosed) {
 					c.guard.detach(c)
 				}

@@ -58,7 +58,8 @@ func (g *Guard) screen(d *datagram, in *intake, now admission.Instant, p *pass) 
 	}
 	if refusal == 0 && in.workers != nil {
 		var backlog int
-		if p.class, backlog = r.place(op, p.standing); !in.workers.hasRoom(backlog) {
+		p.class, backlog = r.place(op, p.standing)
+		if !in.workers.hasRoom(backlog) {
 			refusal = fullBacklog
 		}
 	}
@@ -203,7 +204,8 @@ func (g *Guard) enter(r *rules, v *visit, ticket admission.Ticket) bool {
 	if v.needsSniffing() && g.Gate().Sniffs() {
 		var decision admission.Decision
 		v.hint, decision = ticket.Sniff(v.data, false)
-		if g.sessions.chargeSniffer(r.snapshot.SniffTime(), g.Gate().Now()); !decision.Admitted() {
+		g.sessions.chargeSniffer(r.snapshot.SniffTime(), g.Gate().Now())
+		if !decision.Admitted() {
 			return false
 		}
 	}

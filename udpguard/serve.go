@@ -168,7 +168,8 @@ func (s *server) identify(t admission.Ticket, ids []keying.Identity) engine.Deci
 		}
 	}()
 	return engine.Ticket(t).IdentifyOrYield(ids, func() {
-		if lent = s.conn.guard.core.Rules.Load().config.Workers > 1; lent {
+		lent = s.conn.guard.core.Rules.Load().config.Workers > 1
+		if lent {
 			s.conn.workers.release()
 		}
 	})

@@ -232,7 +232,8 @@ func (t *table) spend(peer netip.AddrPort, size int, untagged bool, now admissio
 	defer t.mu.Unlock()
 	var credit *int64
 	if s := t.live(t.peers[peer]); s != nil {
-		if credit, local = &s.credit, s.local; s.verified && !untagged {
+		credit, local = &s.credit, s.local
+		if s.verified && !untagged {
 			return local, nil
 		}
 	} else if entry := t.newcomers.find(peer, t.now); entry != nil {
@@ -263,7 +264,8 @@ func (t *table) verify(peer netip.AddrPort, tag tag, entry *newcomer, now admiss
 	defer t.mu.Unlock()
 	s := t.live(t.peers[peer])
 	if s == nil {
-		if s, refusal = t.openProved(peer, entry); s == nil {
+		s, refusal = t.openProved(peer, entry)
+		if s == nil {
 			return false, refusal
 		}
 	}

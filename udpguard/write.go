@@ -45,7 +45,8 @@ func (c *Conn) permit(size int, peer netip.AddrPort) (local netip.Addr, err erro
 	if g.core.Rules.Load().config.Sessions == nil {
 		return local, nil
 	}
-	if local, err = g.sessions.spend(peer, size, false, g.Gate().Now()); err != nil {
+	local, err = g.sessions.spend(peer, size, false, g.Gate().Now())
+	if err != nil {
 		return local, c.refuseWrite(err)
 	}
 	return local, nil

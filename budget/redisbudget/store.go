@@ -70,7 +70,8 @@ func (c Config) resolve() (Config, error) {
 		faults.Addf("Prefix", "%.70q: want at most 64 bytes and no braces, which would put every key on one node", c.Prefix)
 	}
 	span := func(setting string, d *time.Duration, usual time.Duration) {
-		if *d = cmp.Or(*d, usual); *d < time.Millisecond || *d > 24*time.Hour {
+		*d = cmp.Or(*d, usual)
+		if *d < time.Millisecond || *d > 24*time.Hour {
 			faults.Addf(setting, "%v is out of range; want 1ms to 24h, or 0 for %v", *d, usual)
 		}
 	}
@@ -80,7 +81,8 @@ func (c Config) resolve() (Config, error) {
 	if c.Lease > 0 && c.Lease/4 < c.Timeout {
 		faults.Addf("Lease", "%v could lapse while a renewal is on its way; want at least four times the Timeout of %v", c.Lease, c.Timeout)
 	}
-	if c.MaxKeys = cmp.Or(c.MaxKeys, 1<<16); c.MaxKeys < 0 {
+	c.MaxKeys = cmp.Or(c.MaxKeys, 1<<16)
+	if c.MaxKeys < 0 {
 		faults.Addf("MaxKeys", "%d is negative; want 1 or more, or 0 for 65536", c.MaxKeys)
 	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())

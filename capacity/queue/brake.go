@@ -73,7 +73,8 @@ func (s *session) setBraked(tenant string, braked bool) error {
 
 func (b brakeStore) LoadBrake(ctx context.Context, after int64) (engaged, trail []admission.BrakeChange, err error) {
 	err = b.q.store.Read(ctx, func(tx *sqlstore.Tx) error {
-		if engaged, err = sqlstore.Collect(tx, scanBrake, selectBrake+`WHERE in_force`); err != nil {
+		engaged, err = sqlstore.Collect(tx, scanBrake, selectBrake+`WHERE in_force`)
+		if err != nil {
 			return err
 		}
 		trail, err = sqlstore.Collect(tx, scanBrake, selectBrake+`WHERE seq > $1 ORDER BY seq DESC LIMIT $2`, after, auditLength)

@@ -18,7 +18,8 @@ func (q *Queue) Withdraw(ctx context.Context, tenant string, id int64, actor, re
 	}
 	var r *record
 	err := q.change(ctx, func(s *session) (err error) {
-		switch r, err = s.job(tenant, id); {
+		r, err = s.job(tenant, id)
+		switch {
 		case err != nil:
 			return err
 		case r.Initiator != actor:
@@ -62,7 +63,8 @@ func (q *Queue) Cancel(ctx context.Context, scope Scope, actor, reason string) (
 		if err != nil {
 			return total, err
 		}
-		if total += n; len(found) < batch {
+		total += n
+		if len(found) < batch {
 			return total, nil
 		}
 		before = found[len(found)-1].ID

@@ -72,7 +72,8 @@ func (s *session) start(worker string) (*record, error) {
 	if err := s.move(r, running, s.now.Add(s.config.Lease)); err != nil {
 		return nil, err
 	}
-	if r.ceilings, err = s.runCeilings(r.Tenant); err != nil {
+	r.ceilings, err = s.runCeilings(r.Tenant)
+	if err != nil {
 		return nil, err
 	}
 	return r, s.loadPayload(r)

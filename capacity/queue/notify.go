@@ -150,7 +150,8 @@ func (s *session) prune() error {
 func (s *session) surplus() ([]*record, error) {
 	var first, last int64
 	err := s.tx.Row(`SELECT coalesce((SELECT min(id) FROM weir_queue_jobs), 0), coalesce((SELECT max(id) FROM weir_queue_jobs), 0)`).Scan(&first, &last)
-	if last -= int64(s.config.MaxEnded); err != nil || last < first {
+	last -= int64(s.config.MaxEnded)
+	if err != nil || last < first {
 		return nil, err
 	}
 	return s.findAll(`WHERE id <= $1 AND place || '' = 'kept' ORDER BY id LIMIT $2`, last, batch) // by the primary key

@@ -66,7 +66,8 @@ func (q *Queue) Get(ctx context.Context, tenant string, id int64) (Job, error) {
 	}
 	var r *record
 	err := q.read(ctx, func(s *session) (err error) {
-		if r, err = s.job(tenant, id); err != nil {
+		r, err = s.job(tenant, id)
+		if err != nil {
 			return err
 		}
 		return s.loadPayload(r)

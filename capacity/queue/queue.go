@@ -98,14 +98,17 @@ func (c Config) withDefaults() (Config, error) {
 		{"Backoff", &c.Backoff, time.Second, time.Millisecond, 24 * time.Hour},
 		{"RetryAfter", &c.RetryAfter, 10 * time.Second, time.Millisecond, 24 * time.Hour},
 	} {
-		if *d.value = cmp.Or(*d.value, d.def); *d.value < d.least || *d.value > d.most {
+		*d.value = cmp.Or(*d.value, d.def)
+		if *d.value < d.least || *d.value > d.most {
 			return c, fmt.Errorf("queue: Config.%s: %v: want %v to %v, or zero for %v", d.name, *d.value, d.least, d.most, d.def)
 		}
 	}
-	if c.MaxAttempts = cmp.Or(c.MaxAttempts, 3); c.MaxAttempts < 0 {
+	c.MaxAttempts = cmp.Or(c.MaxAttempts, 3)
+	if c.MaxAttempts < 0 {
 		return c, fmt.Errorf("queue: Config.MaxAttempts: %d: want 1 or more, or zero for 3", c.MaxAttempts)
 	}
-	if c.MaxEnded = cmp.Or(c.MaxEnded, 10_000_000); c.MaxEnded < 0 {
+	c.MaxEnded = cmp.Or(c.MaxEnded, 10_000_000)
+	if c.MaxEnded < 0 {
 		return c, fmt.Errorf("queue: Config.MaxEnded: %d: want 1 or more, or zero for 10 million", c.MaxEnded)
 	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
@@ -143,7 +146,8 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Queue, error) {
 		return nil, err
 	}
 	q := &Queue{config: config, caller: make(turnstile, 1), writer: make(turnstile, 1)}
-	if q.store, err = sqlstore.Open(ctx, db, schema); err != nil {
+	q.store, err = sqlstore.Open(ctx, db, schema)
+	if err != nil {
 		return nil, fmt.Errorf("queue: %w", err)
 	}
 	stored, err := q.offerCeilings(ctx, config.Ceilings)

@@ -33,7 +33,8 @@ func (d *dispatcher) round(runs context.Context, accepting bool) (more bool, err
 				return err
 			}
 		}
-		if found.more = s.behind; !accepting {
+		found.more = s.behind
+		if !accepting {
 			return nil
 		}
 		return d.fill(s, &found)

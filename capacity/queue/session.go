@@ -80,7 +80,8 @@ func (q *Queue) write(ctx context.Context, fn func(*session) error) error {
 		if err := fn(s); err != nil {
 			return err
 		}
-		if ended = len(s.endings) > 0; !ended && s.header == before {
+		ended = len(s.endings) > 0
+		if !ended && s.header == before {
 			return nil
 		}
 		return s.flush()
@@ -116,7 +117,8 @@ func (q *Queue) read(ctx context.Context, fn func(*session) error) error {
 			}
 			if !swept {
 				r, err := s.firstDue()
-				if due = r != nil; due || err != nil {
+				due = r != nil
+				if due || err != nil {
 					return err
 				}
 			}

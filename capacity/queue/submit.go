@@ -39,7 +39,8 @@ func (q *Queue) Submit(ctx context.Context, req Request) (Job, error) {
 				return err
 			}
 		}
-		if refusal, err = s.refusal(req); err != nil || refusal != nil {
+		refusal, err = s.refusal(req)
+		if err != nil || refusal != nil {
 			return err
 		}
 		r, err = s.insert(req, fingerprint)

@@ -128,7 +128,8 @@ func (l *Ledger) balance(ctx context.Context, scope Scope, resource Resource) (b
 			if ceiling == Unlimited {
 				continue
 			}
-			if b.Ceiling = lower(b.Ceiling, ceiling); tightest == nil || ceiling-used < b.Room {
+			b.Ceiling = lower(b.Ceiling, ceiling)
+			if tightest == nil || ceiling-used < b.Room {
 				b.Room, tightest = max(0, ceiling-used), &ExceededError{resource, level, ceiling, used}
 			}
 		}
@@ -171,7 +172,8 @@ func (l *Ledger) standing(tx *sqlstore.Tx, level Scope, resource Resource) (used
 	if err != nil {
 		return 0, 0, err
 	}
-	if ceiling = platform.Tenant; level.Project != "" {
+	ceiling = platform.Tenant
+	if level.Project != "" {
 		ceiling = cmp.Or(platform.Project, Unlimited)
 	}
 	var own sql.NullInt64

@@ -22,7 +22,8 @@ const stagePrefix = ".weir-partial-"
 func (t *Transfer) Commit() error {
 	return t.try(func() error {
 		entries, err := fs.ReadDir(t.stage.FS(), ".")
-		if err = cmp.Or(err, t.syncStage()); err != nil {
+		err = cmp.Or(err, t.syncStage())
+		if err != nil {
 			return fmt.Errorf("quota: %w", err)
 		}
 		undo := func(published []fs.DirEntry, err error) error {
@@ -71,7 +72,8 @@ func sync(root *os.Root, name string, flag int) error {
 	if err != nil {
 		return err
 	}
-	if err = f.Sync(); errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) {
+	err = f.Sync()
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) {
 		err = nil // this file system has nothing to wait for
 	}
 	return errors.Join(err, f.Close())

@@ -94,10 +94,12 @@ func (l *Ledger) Begin(ctx context.Context, scope Scope, dir string, limits Limi
 
 func begin(dir string, b bounds, ceiling *ExceededError) (t *Transfer, err error) {
 	t = &Transfer{bounds: b, ceiling: ceiling, stageName: stagePrefix + rand.Text(), folders: map[string]bool{".": true}}
-	if t.dest, err = os.OpenRoot(dir); err != nil {
+	t.dest, err = os.OpenRoot(dir)
+	if err != nil {
 		return nil, fmt.Errorf("quota: %w", err)
 	}
-	if err = t.dest.Mkdir(t.stageName, 0o700); err == nil {
+	err = t.dest.Mkdir(t.stageName, 0o700)
+	if err == nil {
 		t.stage, err = t.dest.OpenRoot(t.stageName)
 	}
 	if err != nil {
@@ -179,7 +181,8 @@ func (t *Transfer) add(ctx context.Context, e entry) error {
 }
 
 func (t *Transfer) count() error {
-	if t.entries++; t.entries > t.bounds.files {
+	t.entries++
+	if t.entries > t.bounds.files {
 		return &ExceededError{Resource: Files, Limit: t.bounds.files, Observed: t.entries}
 	}
 	return nil

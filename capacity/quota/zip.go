@@ -45,7 +45,8 @@ type indexMeter struct {
 }
 
 func (m *indexMeter) ReadAt(p []byte, offset int64) (int, error) {
-	if m.used += int64(len(p)); m.used > m.limit {
+	m.used += int64(len(p))
+	if m.used > m.limit {
 		return 0, &ExceededError{Resource: ArchiveBytes, Limit: m.limit, Observed: m.used}
 	}
 	return m.src.ReadAt(p, offset)

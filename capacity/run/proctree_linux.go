@@ -141,7 +141,8 @@ func (t *procTree) judge(pid int) (bool, error) {
 		return false, err
 	}
 	member, err := t.judge(p.parent)
-	if member = member || p.session == t.leader.pid || t.marked(pid); member {
+	member = member || p.session == t.leader.pid || t.marked(pid)
+	if member {
 		t.belongs[pid] = true
 		t.members = append(t.members, p)
 	}

@@ -127,7 +127,8 @@ func (l *Ledger) Prune(ctx context.Context, before time.Time) (int64, error) {
 		if err != nil {
 			return total, wrap(err)
 		}
-		if total += n; n < batch {
+		total += n
+		if n < batch {
 			return total, nil
 		}
 	}

@@ -40,7 +40,8 @@ func (s Surge) threshold(tenant string) (Threshold, error) {
 // level that applied to it. Call it before [Ledger.Deliver], from any number of
 // instances. It reads all of today's records, so every few minutes is enough.
 func (l *Ledger) RaiseSurges(ctx context.Context, s Surge) error {
-	switch s.Times, s.Days = cmp.Or(s.Times, 5), cmp.Or(s.Days, 14); {
+	s.Times, s.Days = cmp.Or(s.Times, 5), cmp.Or(s.Days, 14)
+	switch {
 	case s.Times < 2:
 		return invalid(fmt.Errorf("Surge.Times: %d: want 2 or more", s.Times))
 	case s.Days < 1 || s.Days > 366:

@@ -87,7 +87,8 @@ func (t Threshold) values(more ...any) []any {
 func (t *Threshold) scan(row sqlstore.Scanner, more ...any) error {
 	var owner string
 	err := row.Scan(append(t.Filter.with(&owner, &t.Name, &t.Metric, &t.Period, &t.Level), more...)...)
-	if t.Audience = Tenant; owner == "" {
+	t.Audience = Tenant
+	if owner == "" {
 		t.Audience = Platform
 	}
 	return err

@@ -21,7 +21,8 @@ func (c console) proxy(args []string) error {
 	if err != nil {
 		return err
 	}
-	if settings.Overrides, err = config.FromEnv(); err != nil {
+	settings.Overrides, err = config.FromEnv()
+	if err != nil {
 		return err
 	}
 	settings.Logger = slog.New(slog.NewTextHandler(c.err, nil))

@@ -62,7 +62,8 @@ func (c console) replay(args []string) error {
 		logs[i], labels[i] = accesslog.Log{Name: name, Reader: meter.track(in)}, name
 	}
 	report, err := replay.Run(setup, logs...)
-	if meter.clear(); err != nil {
+	meter.clear()
+	if err != nil {
 		return err
 	}
 
@@ -84,7 +85,8 @@ func checkLogs(names []string) error {
 	for i, name := range names {
 		if name != "-" {
 			var err error
-			if files[i], err = os.Stat(name); err != nil {
+			files[i], err = os.Stat(name)
+			if err != nil {
 				return err
 			}
 			if files[i].IsDir() {
@@ -106,7 +108,8 @@ func loadSetup(policy, countries string) (setup replay.Setup, err error) {
 		return setup, err
 	}
 	file, err := overrides.Load(policy)
-	if setup.Config = file.HTTP; err == nil && countries != "" {
+	setup.Config = file.HTTP
+	if err == nil && countries != "" {
 		setup.Geo, err = geo.Open(countries)
 	}
 	return setup, err

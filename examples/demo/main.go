@@ -60,14 +60,16 @@ func run(duration time.Duration) ([]result, error) {
 	// ::1, with sockets of its own under the same guards.
 	flood := client{name: "flood", from: "127.0.0.1", most: 200_000}
 	honest := client{name: "honest", from: "127.0.0.2", most: 1000, pause: 40 * time.Millisecond}
-	if flood.to, err = serve("127.0.0.1", web, udp); err != nil {
+	flood.to, err = serve("127.0.0.1", web, udp)
+	if err != nil {
 		return nil, err
 	}
 	defer flood.to.close()
 	honest.to = flood.to
 	if !canBind(honest.from) {
 		honest.from = "::1"
-		if honest.to, err = serve("::1", web, udp); err != nil {
+		honest.to, err = serve("::1", web, udp)
+		if err != nil {
 			return nil, err
 		}
 		defer honest.to.close()
@@ -107,7 +109,8 @@ func (s servers) close() {
 }
 
 func serve(ip string, web *httpguard.Guard, udp *udpguard.Guard) (s servers, err error) {
-	if s.http, err = net.Listen("tcp", net.JoinHostPort(ip, "0")); err != nil {
+	s.http, err = net.Listen("tcp", net.JoinHostPort(ip, "0"))
+	if err != nil {
 		return s, err
 	}
 	hello := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello") })
@@ -117,7 +120,8 @@ func serve(ip string, web *httpguard.Guard, udp *udpguard.Guard) (s servers, err
 	if err != nil {
 		return s, err
 	}
-	if s.udp, err = udp.Wrap(pc); err != nil {
+	s.udp, err = udp.Wrap(pc)
+	if err != nil {
 		return s, err
 	}
 	go func() {
@@ -152,7 +156,8 @@ func (c client) sendHTTP(end time.Time) (result, error) {
 		}
 		_, _ = io.Copy(io.Discard, resp.Body)
 		resp.Body.Close()
-		if r.sent++; resp.StatusCode == http.StatusOK {
+		r.sent++
+		if resp.StatusCode == http.StatusOK {
 			r.served++
 		}
 	}
@@ -177,7 +182,8 @@ func (c client) sendUDP(end time.Time) (result, error) {
 			if _, err := conn.Write([]byte("ping")); err == nil {
 				sent.Add(1)
 			}
-			if time.Sleep(c.pause); i%100 == 99 {
+			time.Sleep(c.pause)
+			if i%100 == 99 {
 				time.Sleep(time.Millisecond)
 			}
 		}

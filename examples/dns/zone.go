@@ -71,7 +71,8 @@ func lookUp(q dns.Question) dns.Message {
 		if r.Header.Name.String() != name {
 			continue
 		}
-		if m.RCode = dns.RCodeSuccess; r.Header.Type == q.Type {
+		m.RCode = dns.RCodeSuccess
+		if r.Header.Type == q.Type {
 			m.Answers = append(m.Answers, r)
 		}
 	}

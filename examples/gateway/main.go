@@ -106,7 +106,8 @@ func play(out io.Writer, addr string, shared redisbudget.Config, pause time.Dura
 			return err
 		}
 		answer, err := io.ReadAll(resp.Body)
-		if resp.Body.Close(); err != nil {
+		resp.Body.Close()
+		if err != nil {
 			return err
 		}
 		fmt.Fprintf(out, "%s at replica %c: %s, %d tokens streamed, %s left as it began\n",

@@ -42,7 +42,8 @@ func start(listen, dir string) (err error) {
 		return errors.New("-dir needs -listen: the tour starts from an empty folder")
 	}
 	if dir == "" {
-		if dir, err = os.MkdirTemp("", "weir-jobs-"); err != nil {
+		dir, err = os.MkdirTemp("", "weir-jobs-")
+		if err != nil {
 			return err
 		}
 		defer os.RemoveAll(dir)

@@ -50,7 +50,8 @@ func openService(ctx context.Context, dir string, logger *slog.Logger, tell func
 	if err := os.MkdirAll(s.uploads, 0o700); err != nil {
 		return nil, err
 	}
-	if s.db, err = sql.Open("sqlite", filepath.Join(dir, "jobs.db")); err != nil {
+	s.db, err = sql.Open("sqlite", filepath.Join(dir, "jobs.db"))
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -58,16 +59,20 @@ func openService(ctx context.Context, dir string, logger *slog.Logger, tell func
 			s.db.Close()
 		}
 	}()
-	if s.queue, err = queue.Open(ctx, s.db, queue.Config{Ceilings: queueCeilings, Notify: s.notify, Logger: logger}); err != nil {
+	s.queue, err = queue.Open(ctx, s.db, queue.Config{Ceilings: queueCeilings, Notify: s.notify, Logger: logger})
+	if err != nil {
 		return nil, err
 	}
-	if s.storage, err = quota.OpenVersioned(ctx, s.db, 1, storageCeilings); err != nil {
+	s.storage, err = quota.OpenVersioned(ctx, s.db, 1, storageCeilings)
+	if err != nil {
 		return nil, err
 	}
-	if s.usage, err = usage.Open(ctx, s.db); err != nil {
+	s.usage, err = usage.Open(ctx, s.db)
+	if err != nil {
 		return nil, err
 	}
-	if s.handler, err = s.routes(); err != nil {
+	s.handler, err = s.routes()
+	if err != nil {
 		return nil, err
 	}
 	return s, s.usage.SetThreshold(ctx, spendingAlert)

@@ -152,7 +152,8 @@ func (t *tour) submit(tenant, script string) (job queue.Job) {
 // await polls a job until its state is as wanted.
 func (t *tour) await(job queue.Job, wanted func(queue.State) bool) queue.Job {
 	for t.pause() {
-		if t.send(job.Tenant, "GET", fmt.Sprint("/jobs/", job.ID), "", &job); wanted(job.State) {
+		t.send(job.Tenant, "GET", fmt.Sprint("/jobs/", job.ID), "", &job)
+		if wanted(job.State) {
 			break
 		}
 	}
@@ -178,17 +179,20 @@ func (t *tour) call(who, method, path, body string, into any) {
 // send decodes a successful answer into into, and describes any answer.
 func (t *tour) send(who, method, path, body string, into any) (outcome string) {
 	req, err := http.NewRequestWithContext(t.ctx, method, t.url+path, strings.NewReader(body))
-	if t.err = cmp.Or(t.err, err); t.err != nil {
+	t.err = cmp.Or(t.err, err)
+	if t.err != nil {
 		return "not sent"
 	}
 	req.Header.Set("Authorization", "Bearer "+who+"-demo")
 	resp, err := http.DefaultClient.Do(req)
-	if t.err = err; err != nil {
+	t.err = err
+	if err != nil {
 		return "no answer"
 	}
 	defer resp.Body.Close()
 	answer, err := io.ReadAll(resp.Body)
-	if t.err = err; resp.StatusCode < 300 {
+	t.err = err
+	if resp.StatusCode < 300 {
 		if into != nil {
 			t.err = json.Unmarshal(answer, into)
 		}

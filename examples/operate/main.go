@@ -96,13 +96,16 @@ func newService(path string, overrides config.Overrides, log *slog.Logger) (*ser
 	}
 
 	s := &service{internal: http.NewServeMux()}
-	if s.web, err = httpguard.New(policy.HTTP, options...); err != nil {
+	s.web, err = httpguard.New(policy.HTTP, options...)
+	if err != nil {
 		return nil, err
 	}
-	if s.udp, err = udpguard.New(policy.UDP, options...); err != nil {
+	s.udp, err = udpguard.New(policy.UDP, options...)
+	if err != nil {
 		return nil, err
 	}
-	if s.tcp, err = tcpguard.New(policy.TCP, options...); err != nil {
+	s.tcp, err = tcpguard.New(policy.TCP, options...)
+	if err != nil {
 		return nil, err
 	}
 	s.watcher, err = config.Watch(config.Watched{Path: path, Overrides: overrides, HTTP: s.web, UDP: s.udp, TCP: s.tcp, Logger: log})

@@ -59,7 +59,8 @@ func (c client) join() (err error) {
 	for range 5 {
 		c.send('H', nil)
 		_ = c.conn.SetReadDeadline(time.Now().Add(time.Second))
-		if _, err = c.await('W'); err == nil {
+		_, err = c.await('W')
+		if err == nil {
 			return c.conn.SetReadDeadline(time.Time{})
 		}
 	}

@@ -62,10 +62,12 @@ func newRelay(backend string, opts ...admission.Option) (*relay, error) {
 		return nil, err
 	}
 	r := new(relay)
-	if r.backend, err = net.ResolveUDPAddr("udp", backend); err != nil {
+	r.backend, err = net.ResolveUDPAddr("udp", backend)
+	if err != nil {
 		return nil, err
 	}
-	if r.cookies, err = udpguard.NewCookies(udpguard.CookieConfig{}); err != nil {
+	r.cookies, err = udpguard.NewCookies(udpguard.CookieConfig{})
+	if err != nil {
 		return nil, err
 	}
 	r.guard, err = udpguard.New(file.UDP, append(opts, udpguard.WithTag(tokenOf))...)

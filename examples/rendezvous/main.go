@@ -78,7 +78,8 @@ type server struct {
 func newServer(now func() time.Time, opts ...admission.Option) (s *server, err error) {
 	s = &server{now: now, secret: []byte(rand.Text()), leases: leases{byID: map[leaseID]*lease{}}}
 	opts = append(opts, admission.WithClock(now))
-	if s.udp, err = udpguard.New(udpConfig, opts...); err != nil {
+	s.udp, err = udpguard.New(udpConfig, opts...)
+	if err != nil {
 		return nil, err
 	}
 	mayRenew := httpguard.WithCriticalCheck(func(r *http.Request, _ string) bool {

@@ -117,7 +117,8 @@ func resemblesEntry(s string) bool {
 	if i := strings.IndexAny(s, "/-\u2013"); i >= 0 {
 		s = s[:i]
 	}
-	if s = trim(s); strings.Count(s, ".") == 3 && strings.Trim(s, "0123456789.") == "" {
+	s = trim(s)
+	if strings.Count(s, ".") == 3 && strings.Trim(s, "0123456789.") == "" {
 		return true
 	}
 	if strings.Count(s, ":") < 2 {

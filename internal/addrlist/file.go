@@ -103,7 +103,8 @@ func (r *reader) check(line int, err error) bool {
 
 // count notes one more entry.
 func (r *reader) count() error {
-	if r.seen++; r.seen > r.list.limit {
+	r.seen++
+	if r.seen > r.list.limit {
 		return r.list.errFull()
 	}
 	return nil

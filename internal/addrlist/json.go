@@ -129,7 +129,8 @@ func (w *jsonWalk) scalar(p *place, at spot, tok json.Token) error {
 }
 
 func (w *jsonWalk) entry(p *place, at spot, text string) error {
-	if p.seen++; p.seen == 1 {
+	p.seen++
+	if p.seen == 1 {
 		p.line = w.line(w.unread())
 		w.json.found = append(w.json.found, p)
 	}

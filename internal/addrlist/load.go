@@ -28,7 +28,8 @@ func Load(setting string, entries []string, filesSetting string, files []string,
 			bad++
 			continue
 		}
-		if b.addRange(r); b.added > b.limit {
+		b.addRange(r)
+		if b.added > b.limit {
 			faults.Add(setting, b.errFull())
 			return new(Set)
 		}

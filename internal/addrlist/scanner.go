@@ -56,7 +56,8 @@ func (s *scanner) fill() bool {
 		s.buf = make([]byte, size) // doubling keeps a long line linear
 	}
 	n, err := io.ReadFull(s.r, s.buf)
-	if s.err = err; errors.Is(err, io.ErrUnexpectedEOF) {
+	s.err = err
+	if errors.Is(err, io.ErrUnexpectedEOF) {
 		s.err = io.EOF
 	}
 	chunk := string(s.buf[:n])

@@ -65,7 +65,8 @@ func (s *survey) child(parent *place, key string) (*place, error) {
 	if p := parent.children[key]; p != nil {
 		return p, nil
 	}
-	if s.places++; s.places > maxPlaces {
+	s.places++
+	if s.places > maxPlaces {
 		return nil, fmt.Errorf("the JSON is over the limit of %d different keys; extract its addresses into an array", maxPlaces)
 	}
 	if parent.children == nil {

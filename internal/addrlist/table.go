@@ -132,7 +132,8 @@ func cells(line string, separator byte) []string {
 }
 
 func unquote(s string) string {
-	if s = trim(s); len(s) >= 2 && s[0] == '"' && s[len(s)-1] == '"' {
+	s = trim(s)
+	if len(s) >= 2 && s[0] == '"' && s[len(s)-1] == '"' {
 		return trim(s[1 : len(s)-1])
 	}
 	return s

@@ -83,7 +83,8 @@ func (c Config) Resolve() (Config, error) {
 	var faults fault.List
 	_, policy := Compile(&c, &faults)
 	policy, err := Protocol.Resolve(policy)
-	if faults.Add("", err); len(faults) > 0 {
+	faults.Add("", err)
+	if len(faults) > 0 {
 		return Config{}, faults.Err()
 	}
 	for i, resolved := range policy.Routes {

@@ -60,7 +60,8 @@ func Compile(c *Config, faults *fault.List) (*Rules, admission.Policy) {
 		routes: map[string]*Route{}, fallback: Route{FailureCodes: c.FailureCodes},
 	}
 	var err error
-	if r.Resolver, err = keying.NewResolver(c.Proxies); err == nil {
+	r.Resolver, err = keying.NewResolver(c.Proxies)
+	if err == nil {
 		r.ClientKey = strings.ToLower(r.Resolver.Header())
 	}
 	faults.Add("", err)

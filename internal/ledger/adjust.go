@@ -17,7 +17,8 @@ func (l *Ledger) Owe(b Budget, n int64) {
 	a, ok := sh.accounts.Get(b)
 	if !ok {
 		name := l.backend.Name(b.Limit.Value(), b.Key)
-		if a = l.open(sh, &b, name); a == nil {
+		a = l.open(sh, &b, name)
+		if a == nil {
 			a = l.newAccount(sh, &b, name) // outside the full cache, for this one op
 		}
 	}
@@ -78,7 +79,8 @@ func (r Receipt) GiveBack(n int64) {
 // returned.
 func (a *account) giveBack(r Refund, now time.Duration) {
 	if r.Window == a.window {
-		if a.tokens += r.Tokens; now < a.expires && a.tokens <= maxGrant(&a.numbers) {
+		a.tokens += r.Tokens
+		if now < a.expires && a.tokens <= maxGrant(&a.numbers) {
 			return
 		}
 		a.expires = 0

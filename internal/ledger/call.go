@@ -89,7 +89,8 @@ func (l *Ledger) call(ops []Op, trips int, late func([]Reply)) (replies []Reply,
 		}
 	}
 	defer time.AfterFunc(timeout, check).Stop()
-	if replies = l.backend.Run(ctx, ops, c.wrote); c.ended.Swap(true) {
+	replies = l.backend.Run(ctx, ops, c.wrote)
+	if c.ended.Swap(true) {
 		return nil, false
 	}
 	for i := range replies {

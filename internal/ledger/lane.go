@@ -105,7 +105,8 @@ func (ln *lane) next() []*account {
 		return nil
 	}
 	batch := ln.queue[:n:n]
-	if ln.queue = ln.queue[n:]; len(ln.queue) > 0 {
+	ln.queue = ln.queue[n:]
+	if len(ln.queue) > 0 {
 		ln.watch()
 	} else {
 		ln.queue = nil
@@ -157,7 +158,8 @@ func (ln *lane) score(ops []Op, replies []Reply) {
 	worked := slices.ContainsFunc(replies, func(r Reply) bool { return r.Err == nil })
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	if ln.strikes++; worked {
+	ln.strikes++
+	if worked {
 		ln.strikes = 0
 	}
 	if ln.strikes >= maxStrikes && !ln.down.Swap(true) {

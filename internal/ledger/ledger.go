@@ -136,7 +136,8 @@ func (l *Ledger) inspect(b *Budget, reset bool) (tracker.Level, error) {
 	defer sh.mu.Unlock()
 	a, ok := sh.accounts.Get(*b)
 	if !ok {
-		if a = l.open(sh, b, l.backend.Name(b.Limit.Value(), b.Key)); a == nil {
+		a = l.open(sh, b, l.backend.Name(b.Limit.Value(), b.Key))
+		if a == nil {
 			return tracker.Level{}, errNoRoom
 		}
 	}

@@ -109,7 +109,8 @@ func (l *Ledger) Take(r *Request, s *Stage) Answer {
 		if r.Hasty && l.lane(name).crowded() {
 			return Answer{Err: errBacklog}
 		}
-		if a = l.open(sh, &r.Budget, name); a == nil {
+		a = l.open(sh, &r.Budget, name)
+		if a == nil {
 			return Answer{Err: errNoRoom}
 		}
 	}

@@ -12,7 +12,8 @@ import (
 func Write(p []byte, size int, write func([]byte) (int, error)) (written int, err error) {
 	for {
 		n, err := write(p[written:][:min(len(p)-written, size)])
-		if written += n; err != nil || written == len(p) {
+		written += n
+		if err != nil || written == len(p) {
 			return written, err
 		}
 	}

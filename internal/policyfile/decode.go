@@ -75,7 +75,8 @@ func (d *Document) reject(line int, at, format string, args ...any) {
 }
 
 func (d *Document) decodeStruct(at string, n *yaml.Node, v reflect.Value) {
-	if d.structs++; d.structs > maxStructs {
+	d.structs++
+	if d.structs > maxStructs {
 		d.addf(n.Line, at, "the file is over the limit of %d limits, routes and other groups of settings; share limits with use, and give a route several patterns", maxStructs)
 		d.truncated = true
 		return

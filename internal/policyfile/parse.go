@@ -114,7 +114,8 @@ func (e *expansion) measure(n *yaml.Node, depth int) *Fault {
 	if depth > maxDepth {
 		return &Fault{Line: n.Line, Problem: fmt.Sprintf("nested more than %d levels deep, which no policy is; check the brackets and the aliases", maxDepth)}
 	}
-	if e.size += 1 + len(target(n).Value); e.size > maxExpanded {
+	e.size += 1 + len(target(n).Value)
+	if e.size > maxExpanded {
 		return &Fault{Line: n.Line, Problem: fmt.Sprintf("the aliases expand to more than %d MiB; use fewer, or move long lists into list files", maxExpanded>>20)}
 	}
 	for _, part := range target(n).Content {

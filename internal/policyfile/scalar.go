@@ -70,7 +70,8 @@ func setNumber(v reflect.Value, text string, f form) error {
 		want += ", or none"
 	}
 	if f.auto {
-		if want += ", or auto"; strings.EqualFold(text, "auto") {
+		want += ", or auto"
+		if strings.EqualFold(text, "auto") {
 			v.SetInt(budget.Auto)
 			return nil
 		}
@@ -174,7 +175,8 @@ func parseDuration(text string) (int64, error) {
 	var days int64
 	if number, rest, ok := strings.Cut(text, "d"); ok {
 		var err error
-		if days, err = scale(strings.TrimSpace(number), int64(24*time.Hour)); err != nil || rest == "" {
+		days, err = scale(strings.TrimSpace(number), int64(24*time.Hour))
+		if err != nil || rest == "" {
 			return days, err
 		}
 		text = rest

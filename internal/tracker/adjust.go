@@ -21,7 +21,8 @@ func (c *Claim) Receipt() Receipt {
 // finds neither room nor a row goes free.
 func (t *Tracker) Owe(s *Spec, key keying.Key, n, now int64) {
 	var c Claim
-	if t.Lock(&c, s, key, false, now); c.cell != nil && s.kind != NoTokens {
+	t.Lock(&c, s, key, false, now)
+	if c.cell != nil && s.kind != NoTokens {
 		c.spend(s, n)
 		c.keep()
 	}

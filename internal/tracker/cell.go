@@ -95,7 +95,8 @@ func (c *cell) spend(p *pace, n, now int64) {
 			ns, slack = p.span(n)
 		}
 		c.until += min(ns, now+horizon-c.until)
-		if part += uint64(slack); part >= uint64(p.count) {
+		part += uint64(slack)
+		if part >= uint64(p.count) {
 			part -= uint64(p.count)
 			c.until--
 		}
@@ -123,7 +124,8 @@ func (c *cell) giveBack(p *pace, n, until, now int64) {
 		}
 		ns, slack := p.span(n)
 		part := int64(c.part()) - int64(slack)
-		if c.until -= ns; part < 0 {
+		c.until -= ns
+		if part < 0 {
 			c.until, part = c.until+1, part+int64(p.count)
 		}
 		c.setPart(uint32(part))
@@ -151,7 +153,8 @@ func (c *cell) owed(now int64) (whole, rest int64) {
 		return int64(c.amount), 0
 	}
 	whole, rest = mulDiv(c.until-now, int64(c.count()), c.period)
-	if rest -= int64(c.part()); rest < 0 {
+	rest -= int64(c.part())
+	if rest < 0 {
 		borrowed := (c.period - 1 - rest) / c.period
 		whole, rest = whole-borrowed, rest+borrowed*c.period
 	}
@@ -186,7 +189,8 @@ func (c *cell) convert(p *pace, now int64) {
 	default:
 		whole, rest := old.owed(now)
 		c.until = now
-		if c.spend(p, whole, now); rest > 0 {
+		c.spend(p, whole, now)
+		if rest > 0 {
 			parts, _ := mulDiv(rest, p.period, old.period)
 			c.until += parts/int64(p.count) + 1
 		}
@@ -207,7 +211,8 @@ func (c *cell) spendShared(p *pace, n, now int64) {
 		c.spend(p, n, now)
 		c.setPart(0)
 	default:
-		if c.spend(&own, n, now); p.period > c.period && n > 0 {
+		c.spend(&own, n, now)
+		if p.period > c.period && n > 0 {
 			end := p.windowEnd(now)
 			if p.kind == Sliding {
 				end += p.period
@@ -220,7 +225,8 @@ func (c *cell) spendShared(p *pace, n, now int64) {
 // seenAt returns a row's debt as a key at pace p sees it.
 func (c *cell) seenAt(p *pace) cell {
 	seen := newCell(p)
-	if seen.until = c.until; p.kind != Bucket || c.keeps(p) {
+	seen.until = c.until
+	if p.kind != Bucket || c.keeps(p) {
 		seen.amount = c.amount
 	}
 	return seen

@@ -242,7 +242,8 @@ func (c *Claim) Commit(s *Spec, cost int) {
 	if s.failures {
 		cost = 0
 	}
-	if c.spend(s, int64(cost)); s.Holds() {
+	c.spend(s, int64(cost))
+	if s.Holds() {
 		c.cell.busy++
 		c.shard.counts.InFlight++
 	}
@@ -252,7 +253,8 @@ func (c *Claim) Commit(s *Spec, cost int) {
 func (c *Claim) spend(s *Spec, n int64) {
 	switch {
 	case c.onRow():
-		if c.row.noteDraw(c.hash, c.now); s.kind != NoTokens && n > 0 {
+		c.row.noteDraw(c.hash, c.now)
+		if s.kind != NoTokens && n > 0 {
 			c.cell.spendShared(&s.onRow, n, c.now)
 		}
 	case s.kind != NoTokens:

@@ -68,7 +68,8 @@ func (t *Tracker) Banned(s *Spec, key keying.Key, now int64) bool {
 	c := Claim{hash: t.hash(key)}
 	c.shard, c.now = t.lock(c.hash, now)
 	defer c.Unlock()
-	if c.table, c.index = c.shard.find(c.hash); c.table == nil {
+	c.table, c.index = c.shard.find(c.hash)
+	if c.table == nil {
 		return false
 	}
 	c.cell = &c.table.slots[c.index].cell

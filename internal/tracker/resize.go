@@ -58,7 +58,8 @@ func (t *Tracker) FinishResize(now int64) {
 	for i := range old {
 		next[0].counts.add(old[i].counts)
 		for tab := range old[i].tables {
-			if next[0].main.reclaimed += tab.reclaimed; !tab.copyTo(next, tab == old[i].spare, now) {
+			next[0].main.reclaimed += tab.reclaimed
+			if !tab.copyTo(next, tab == old[i].spare, now) {
 				return
 			}
 		}
@@ -79,7 +80,8 @@ func (t *table) copyTo(shards []shard, critical bool, now int64) bool {
 		if i < 0 {
 			return false
 		}
-		if to.slots[i] = *s; s.marks&anyBan != 0 {
+		to.slots[i] = *s
+		if s.marks&anyBan != 0 {
 			to.ban(i, s.marks&anyBan, t.bans[s.hash])
 		}
 		to.put(i, s)

@@ -76,7 +76,8 @@ func (t Terms) Compile() (Spec, error) {
 		s.pace = bucketPace(s.per, int64(t.Rate.Count))
 	case t.Window.Count > 0:
 		s.per, s.size = int64(t.Window.Per), int64(t.Window.Count)
-		if s.kind, s.period = cmp.Or(t.Kind, Fixed), s.per; s.kind == Calendar {
+		s.kind, s.period = cmp.Or(t.Kind, Fixed), s.per
+		if s.kind == Calendar {
 			s.days = &Days{Period: t.Window.Per, Zone: cmp.Or(t.Zone, time.UTC)}
 		}
 	}

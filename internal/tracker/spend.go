@@ -24,7 +24,8 @@ func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) bool {
 			state = c
 		}
 	} else if tab, i = sh.findSpare(hash); tab == nil && sh.main.pinned(hash, now) && t.rows.size.Load() != 0 {
-		if r = t.row(key, s, now, true); r != nil {
+		r = t.row(key, s, now, true)
+		if r != nil {
 			state = &r.cell
 			sh.counts.Overflowed++
 		}

@@ -34,7 +34,8 @@ func (t *Tracker) Standing(s *Spec, key keying.Key, cost int, critical, shadow b
 	st := Standing{Level: c.Level(s), Overflowed: c.Overflowed()}
 	withoutBan := *s // judging a ban may end it
 	withoutBan.ban = 0
-	if st.Verdict, st.Wait = c.Judge(&withoutBan, cost, false); c.cell == nil {
+	st.Verdict, st.Wait = c.Judge(&withoutBan, cost, false)
+	if c.cell == nil {
 		return st
 	}
 	if left := c.banLeft(s); left > 0 && st.Verdict != TooCostly {

@@ -117,7 +117,8 @@ func (t *Tracker) lock(hash uint64, now int64) (*shard, int64) {
 	for {
 		shards := *t.shards.Load()
 		sh := &shards[hash&uint64(len(shards)-1)]
-		if sh.mu.Lock(); !sh.moved {
+		sh.mu.Lock()
+		if !sh.moved {
 			sh.latest = max(sh.latest, now)
 			return sh, sh.latest
 		}

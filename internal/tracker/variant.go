@@ -47,7 +47,8 @@ func (s *Spec) Lower(l keying.Lowered) {
 		}
 	}
 	if s.kind == Bucket {
-		if s.size = min(s.size, s.most()); l.Burst > 0 {
+		s.size = min(s.size, s.most())
+		if l.Burst > 0 {
 			s.size = min(s.size, int64(l.Burst))
 		}
 	}

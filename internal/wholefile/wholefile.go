@@ -64,7 +64,8 @@ func open(path string, limitMiB int64) (_ *os.File, size int64, _ error) {
 		return nil, 0, err
 	}
 	// A rename may have put another file at the path in the meantime.
-	if info, err = f.Stat(); err == nil && info.Size() > limitMiB<<20 {
+	info, err = f.Stat()
+	if err == nil && info.Size() > limitMiB<<20 {
 		err = fmt.Errorf("%s: %d bytes is over the limit of %d MiB", path, info.Size(), limitMiB)
 	}
 	if err != nil {

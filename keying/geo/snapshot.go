@@ -42,7 +42,8 @@ func newSnapshot(data []byte) (*snapshot, error) {
 		if err := network.Err(); err != nil {
 			return nil, damaged(err)
 		}
-		if visitsLeft--; visitsLeft == 0 {
+		visitsLeft--
+		if visitsLeft == 0 {
 			return nil, damaged(errors.New("the search tree is not a tree"))
 		}
 		if _, seen := s.codes[network.Offset()]; seen || !network.Found() {

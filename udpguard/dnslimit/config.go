@@ -64,7 +64,8 @@ func (c *Config) resolve(faults *fault.List) {
 	orNone("Slip", &c.Slip, 2, 10)
 
 	prefix := func(setting string, bits *int, byDefault, most int) {
-		if *bits = cmp.Or(*bits, byDefault); *bits < 1 || *bits > most {
+		*bits = cmp.Or(*bits, byDefault)
+		if *bits < 1 || *bits > most {
 			faults.Addf(setting, "%d is out of range; want 1 to %d", *bits, most)
 		}
 	}

@@ -10,7 +10,8 @@ type reader struct {
 }
 
 func (r *reader) take(n int) []byte {
-	if r.failed = r.failed || n > len(r.wire)-r.at; r.failed {
+	r.failed = r.failed || n > len(r.wire)-r.at
+	if r.failed {
 		return nil
 	}
 	r.at += n

@@ -42,7 +42,8 @@ func Open(ctx context.Context, db *sql.DB, schema Schema) (*Store, error) {
 	}
 	s := &Store{db: db}
 	var err error
-	if s.dialect, err = detect(ctx, db); err != nil {
+	s.dialect, err = detect(ctx, db)
+	if err != nil {
 		return nil, err
 	}
 	if s.dialect == SQLite {

@@ -53,7 +53,8 @@ func (w *writers) look(paths []string) map[string]State {
 		if err != nil {
 			continue
 		}
-		if w.files[wd] = before[wd]; w.files[wd] == nil {
+		w.files[wd] = before[wd]
+		if w.files[wd] == nil {
 			w.files[wd] = new(watch)
 		}
 		wds[path] = wd
@@ -77,13 +78,15 @@ func (w *writers) settle(path string, f *watch) State {
 	switch {
 	case !f.Open && (f.whole == nil || f.wholeAt != f.writes):
 		d := digestOf(path, func(size int64) bool { return size <= maxDigested })
-		if w.drain(); f.State == seen {
+		w.drain()
+		if f.State == seen {
 			f.whole, f.wholeAt = d, f.writes
 		}
 	case f.Open && f.whole != nil && f.judged != f.writes:
 		f.judged = f.writes
 		d := digestOf(path, func(size int64) bool { return size == f.whole.size })
-		if w.drain(); f.State == seen && d != nil && *d == *f.whole {
+		w.drain()
+		if f.State == seen && d != nil && *d == *f.whole {
 			f.Open, f.wholeAt = false, f.writes
 		}
 	}
@@ -124,7 +127,8 @@ func (w *writers) drain() {
 			size, _ := binary.Decode(events, binary.NativeEndian, &e)
 			events = events[size+int(e.Len):]
 			if file := w.files[int(e.Wd)]; file != nil {
-				if file.Open = e.Mask&syscall.IN_MODIFY != 0; file.Open {
+				file.Open = e.Mask&syscall.IN_MODIFY != 0
+				if file.Open {
 					file.writes++
 				}
 			}

@@ -53,10 +53,12 @@ func Postgres(tb testing.TB) Database {
 }
 
 func (p *postgres) start(initdb, addr string) (err error) {
-	if p.dir, err = os.MkdirTemp("", "weir-postgres-"); err != nil {
+	p.dir, err = os.MkdirTemp("", "weir-postgres-")
+	if err != nil {
 		return err
 	}
-	if initdb, err = filepath.EvalSymlinks(initdb); err != nil {
+	initdb, err = filepath.EvalSymlinks(initdb)
+	if err != nil {
 		return err
 	}
 	attr, err := processAttributes(p.dir)
@@ -85,11 +87,13 @@ func (p *postgres) start(initdb, addr string) (err error) {
 	}
 	p.cmd = cmd
 	p.dsn = "postgres://weir@" + addr + "/postgres?sslmode=disable"
-	if p.admin, err = sql.Open("pgx", p.dsn); err != nil {
+	p.admin, err = sql.Open("pgx", p.dsn)
+	if err != nil {
 		return err
 	}
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if err = p.admin.Ping(); err == nil {
+		err = p.admin.Ping()
+		if err == nil {
 			return nil
 		}
 	}

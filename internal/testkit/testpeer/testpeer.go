@@ -38,7 +38,8 @@ type socket struct {
 
 func (s *socket) ReadFrom(b []byte) (int, net.Addr, error) {
 	from := s.next
-	if s.next = nil; from == nil {
+	s.next = nil
+	if from == nil {
 		return 0, nil, errDrained
 	}
 	return copy(b, "hello"), from, nil
@@ -69,7 +70,8 @@ type listener struct{ next net.Conn }
 
 func (l *listener) Accept() (net.Conn, error) {
 	c := l.next
-	if l.next = nil; c == nil {
+	l.next = nil
+	if c == nil {
 		return nil, errDrained
 	}
 	return c, nil

@@ -29,7 +29,8 @@ func StartTraefik(tb testing.TB, routes, addr string) {
 	client := http.Client{Timeout: time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
 		if resp, err := client.Get("http://" + addr + "/traefik-ready"); err == nil {
-			if resp.Body.Close(); resp.StatusCode == http.StatusOK {
+			resp.Body.Close()
+			if resp.StatusCode == http.StatusOK {
 				return
 			}
 		}

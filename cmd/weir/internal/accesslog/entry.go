@@ -45,7 +45,8 @@ var (
 
 func (e *Entry) setPeer(text string) error {
 	var ok bool
-	if e.Peer, ok = readPeer(text); !ok {
+	e.Peer, ok = readPeer(text)
+	if !ok {
 		return errors.New("the client is not an IP address; log addresses, not host names")
 	}
 	return nil

@@ -46,7 +46,8 @@ func (s *jsonScanner) value(depth int, wanted bool) (text string, ok bool) {
 	for end < len(s.rest) && isLiteral(s.rest[end]) {
 		end++
 	}
-	if text, s.rest = s.rest[:end], s.rest[end:]; text == "null" {
+	text, s.rest = s.rest[:end], s.rest[end:]
+	if text == "null" {
 		return "", true
 	}
 	return text, end > 0
@@ -77,7 +78,8 @@ func (s *jsonScanner) members(depth int) bool {
 		if !isObject {
 			s.record.set(at, text)
 		}
-		if s.path = s.path[:outer]; !ok || !s.skip(',') {
+		s.path = s.path[:outer]
+		if !ok || !s.skip(',') {
 			return ok && s.skip('}')
 		}
 	}

@@ -65,7 +65,8 @@ func readLine(r *bufio.Reader, buf []byte) (line []byte, whole bool, err error) 
 			// A log that was truncated under its writer starts with a hole.
 			piece = bytes.TrimLeft(piece, "\x00")
 		}
-		if whole = whole && len(line)+len(piece) <= maxLine; whole {
+		whole = whole && len(line)+len(piece) <= maxLine
+		if whole {
 			line = append(line, piece...)
 		}
 		switch {

@@ -118,7 +118,8 @@ const maxWrappers = 3
 func (p *parser) split(line string, table *w3cTable) (*layout, error) {
 	for range maxWrappers {
 		p.reset()
-		switch line = trimPrefixes(line); {
+		line = trimPrefixes(line)
+		switch {
 		case strings.HasPrefix(line, "#"):
 			table.directive(line, &p.record)
 			return nil, errDirective
@@ -224,11 +225,13 @@ func (p *parser) readTimes(l *layout, e *Entry) error {
 		first = date + " " + first
 	}
 	var err error
-	if e.Start, e.Precise, err = p.times.read(first); err != nil {
+	e.Start, e.Precise, err = p.times.read(first)
+	if err != nil {
 		return err
 	}
 	if text, f, _ := p.pick(l.roles[Duration]); f != nil {
-		if e.Duration, e.Timed = readDuration(text, f.unit); e.Timed {
+		e.Duration, e.Timed = readDuration(text, f.unit)
+		if e.Timed {
 			f.used++
 		} else if f.unit == 0 {
 			l.unitless++

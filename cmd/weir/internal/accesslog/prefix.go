@@ -49,7 +49,8 @@ func trimPriority(line string) string {
 	if !strings.HasPrefix(rest, "1 ") {
 		return rest
 	}
-	if rest = skipWords(rest, 6); strings.HasPrefix(rest, "[") {
+	rest = skipWords(rest, 6)
+	if strings.HasPrefix(rest, "[") {
 		_, rest, _ = strings.Cut(rest, "] ")
 		return rest
 	}

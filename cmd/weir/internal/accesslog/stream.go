@@ -162,7 +162,8 @@ func (s *Stream) advance(src *source) error {
 			s.spare = new(waiting)
 		}
 		e := s.spare
-		if err = errTooLong; whole {
+		err = errTooLong
+		if whole {
 			err = s.parser.parse(line, &src.table, &e.Entry)
 		}
 		if errors.Is(err, errDirective) {
@@ -173,7 +174,8 @@ func (s *Stream) advance(src *source) error {
 		case errors.Is(err, errNoRequest):
 			s.NotRequests++
 		case err != nil:
-			if s.Unreadable++; s.FirstUnreadable == nil {
+			s.Unreadable++
+			if s.FirstUnreadable == nil {
 				s.FirstUnreadable = &BadLine{src.name, src.line, err.Error(), fmt.Sprintf("%+.200q", line)}
 			}
 		default:

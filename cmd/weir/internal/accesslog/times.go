@@ -46,7 +46,8 @@ func (r *timeReader) read(text string) (_ time.Time, precise bool, _ error) {
 	t, precise, ok := unixTime(text)
 	for tries := 0; !ok && tries < len(timeLayouts); tries++ {
 		var err error
-		if t, err = time.ParseInLocation(timeLayouts[r.layout], text, time.UTC); err != nil {
+		t, err = time.ParseInLocation(timeLayouts[r.layout], text, time.UTC)
+		if err != nil {
 			r.layout = (r.layout + 1) % len(timeLayouts)
 		}
 		ok, precise = err == nil, t.Nanosecond() != 0 || strings.Contains(text, ".")

@@ -52,7 +52,8 @@ func (p *peers) described(sub *http.Request) (*http.Request, error) {
 	r.Method, r.Host, r.RequestURI = sub.Header.Get("X-Forwarded-Method"), sub.Header.Get("X-Forwarded-Host"), sub.Header.Get("X-Forwarded-Uri")
 	r.Body, r.ContentLength = http.NoBody, 0
 	var err error
-	if r.URL, err = url.ParseRequestURI(r.RequestURI); err != nil || !hasPlainPath(r.URL) {
+	r.URL, err = url.ParseRequestURI(r.RequestURI)
+	if err != nil || !hasPlainPath(r.URL) {
 		return nil, errors.New("a sub-request's X-Forwarded-Uri is not a path")
 	}
 	return &r, nil

@@ -63,7 +63,8 @@ func (s *Server) openRedis() (*redisbudget.Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; want a URL, such as redis://127.0.0.1:6379/0", err)
 	}
-	if options.Password, err = secret("WEIR_REDIS_PASSWORD"); err != nil {
+	options.Password, err = secret("WEIR_REDIS_PASSWORD")
+	if err != nil {
 		return nil, err
 	}
 	hashKey, err := secret("WEIR_SECRET")

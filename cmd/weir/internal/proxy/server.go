@@ -82,14 +82,17 @@ func Listen(settings Settings) (_ *Server, err error) {
 		watched.Literal = &config.File{}
 	}
 	networks := new(admin.Networks)
-	if s.guard, err = s.newGuard(networks, watched.Files); err != nil {
+	s.guard, err = s.newGuard(networks, watched.Files)
+	if err != nil {
 		return nil, err
 	}
-	if s.public.server, err = s.newPublic(watched.Files); err != nil {
+	s.public.server, err = s.newPublic(watched.Files)
+	if err != nil {
 		return nil, err
 	}
 	watched.HTTP = s.guard
-	if s.watcher, err = config.Watch(watched); err != nil {
+	s.watcher, err = config.Watch(watched)
+	if err != nil {
 		return nil, err
 	}
 	s.closers = append(s.closers, s.watcher.Close)
@@ -181,7 +184,8 @@ func (s *Server) newPublic(files map[string]func() error) (*http.Server, error) 
 }
 
 func (s *Server) open(e *endpoint, flag, addr string) (err error) {
-	if e.listener, err = net.Listen("tcp", addr); err != nil {
+	e.listener, err = net.Listen("tcp", addr)
+	if err != nil {
 		return fmt.Errorf("%s: %w; want a free HOST:PORT, such as 127.0.0.1:8081", flag, err)
 	}
 	s.closers = append(s.closers, func() {

@@ -12,7 +12,8 @@ import (
 // adapt returns a resolved Config that runs without the program's code and
 // enforces all that it shadows, with a note on each difference.
 func adapt(setup Setup) (c httpguard.Config, notes []string, err error) {
-	if c, err = setup.Config.Resolve(); err != nil {
+	c, err = setup.Config.Resolve()
+	if err != nil {
 		return c, nil, err
 	}
 	var shadowed, shared, byIdentity, byUnit, withPlans, unmatched, byHost []string

@@ -76,7 +76,8 @@ func (r *Report) printLimits(w io.Writer) {
 // rows returns the routes under the names that the tables give them.
 func (r *Report) rows() []Route {
 	all := r.GuardWide
-	if all.Name = "(all)"; len(r.Routes) == 1 {
+	all.Name = "(all)"
+	if len(r.Routes) == 1 {
 		return []Route{all}
 	}
 	if all.Requests < r.Requests {

@@ -30,7 +30,8 @@ func newRelay[T any](consume func(*T)) *relay[T] {
 }
 
 func (r *relay[T]) send(value T) {
-	if r.batch = append(r.batch, value); len(r.batch) == batchSize {
+	r.batch = append(r.batch, value)
+	if len(r.batch) == batchSize {
 		r.full <- r.batch
 		r.batch = <-r.free
 	}

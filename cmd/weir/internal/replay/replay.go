@@ -106,7 +106,8 @@ func (p *player) playAll(stream *accesslog.Stream) error {
 	entries.close()
 	p.stop()
 	p.outcomes.close()
-	if stream.NotRequests += notRequests; errors.Is(err, io.EOF) {
+	stream.NotRequests += notRequests
+	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
@@ -116,7 +117,8 @@ func (p *player) playAll(stream *accesslog.Stream) error {
 func (p *player) build(c httpguard.Config, geo admission.Geo) (err error) {
 	plain := c.Proxies
 	plain.ClientHeader, plain.ClientHeaderFormat, plain.ProxyHops = "", "", 0
-	if p.proxies, err = keying.NewResolver(plain); err != nil {
+	p.proxies, err = keying.NewResolver(plain)
+	if err != nil {
 		return err
 	}
 	p.report.Reasons = map[string]int64{}
@@ -256,7 +258,8 @@ type outcome struct {
 }
 
 func (p *player) count(o *outcome) {
-	if p.report.Requests++; p.report.Requests == 1 {
+	p.report.Requests++
+	if p.report.Requests == 1 {
 		p.report.From = o.at
 	}
 	p.report.To = o.at
@@ -265,12 +268,14 @@ func (p *player) count(o *outcome) {
 		p.report.Reasons[o.refusal.String()]++
 	}
 	tally := func(r *route) {
-		if r.requests++; o.refusal != 0 {
+		r.requests++
+		if o.refusal != 0 {
 			r.refused++
 		}
 		p.census.note(r.clients, o.client, o.at, o.lasts, o.refusal != 0)
 	}
-	if tally(o.route); o.route.Class != admission.Isolated && o.route != p.guardWide {
+	tally(o.route)
+	if o.route.Class != admission.Isolated && o.route != p.guardWide {
 		tally(p.guardWide)
 	}
 }

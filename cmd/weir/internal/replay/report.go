@@ -102,7 +102,8 @@ func (p *player) conclude(c httpguard.Config, stream *accesslog.Stream, notes []
 		r.Limits[i] = Limit{l.Name, l.By, refused[l.Name], noIdentity || l.Unit != "" || onlyCap && capLeftOut || noVerdicts}
 	}
 	var doubts []string
-	if r.Formats, doubts = stream.Readings(); len(stream.Empty) > 0 {
+	r.Formats, doubts = stream.Readings()
+	if len(stream.Empty) > 0 {
 		doubts = append(doubts, "These logs are empty: "+strings.Join(stream.Empty, ", ")+".")
 	}
 	r.Notes = append([]string{}, slices.Concat(doubts, notes, p.identities.notes(r.Limits, r.Requests), p.caveats(limits))...)
