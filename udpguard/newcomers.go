@@ -56,7 +56,7 @@ func (n *newcomers) add(entry newcomer, now admission.Instant) {
 	replaced := len(row) - 1
 	for i := range row {
 		if row[i].peer == entry.peer && row[i].expires > now {
-			entry.credit, replaced = min(entry.credit+row[i].credit, plenty), i
+			entry.credit, replaced = min(entry.credit+row[i].credit, maxCredit), i
 			break
 		}
 	}

@@ -112,7 +112,7 @@ func (t *table) open(v *visit) cause {
 	case !v.keepsCredit:
 		entry.credit = t.earned(v.data)
 	case t.config.Amplification == budget.None:
-		v.credit = plenty
+		v.credit = maxCredit
 	default:
 		v.credit = t.earned(v.data)
 	}

@@ -189,7 +189,7 @@ func (t *table) credit(v *visit) {
 	s := v.session
 	v.hint = s.hint
 	if v.standing != proved {
-		s.credit = min(s.credit+t.earned(v.data), plenty)
+		s.credit = min(s.credit+t.earned(v.data), maxCredit)
 		if s.verified {
 			v.untagged = s.tag != 0 && s.tag != v.tag
 			return // it may be forged
@@ -204,7 +204,8 @@ func (t *table) credit(v *visit) {
 	t.prolong(s)
 }
 
-const plenty = 1 << 60
+// maxCredit is more bytes than a session can send, and far from overflow.
+const maxCredit = 1 << 60
 
 // earned returns the bytes that a stranger may be sent for data.
 func (t *table) earned(data []byte) int64 {

@@ -195,12 +195,12 @@ func (s *session) end(r *record, state State) error {
 		return err
 	}
 	// Written as a range for the same reason as in start.
-	heir, err := s.find(`WHERE place = 'blocked' AND (tenant, exclusive_key) >= ($1, $2) ORDER BY tenant, exclusive_key, id`,
+	next, err := s.find(`WHERE place = 'blocked' AND (tenant, exclusive_key) >= ($1, $2) ORDER BY tenant, exclusive_key, id`,
 		r.Tenant, r.ExclusiveKey)
-	if err != nil || heir == nil || heir.Tenant != r.Tenant || heir.ExclusiveKey != r.ExclusiveKey {
+	if err != nil || next == nil || next.Tenant != r.Tenant || next.ExclusiveKey != r.ExclusiveKey {
 		return err
 	}
-	return s.move(heir, ready, heir.due)
+	return s.move(next, ready, next.due)
 }
 
 // sweep acts on the live jobs that have fallen due. It fetches them one by one,

@@ -10,7 +10,7 @@ func (c *charge) budget(critical bool) ledger.Budget {
 }
 
 func (st *stage) request(c *charge) ledger.Request {
-	return ledger.Request{Budget: c.budget(st.critical), Cost: c.cost, MayBan: st.mayBan && !c.shadow, Hasty: st.engine.Datagrams}
+	return ledger.Request{Budget: c.budget(st.critical), Cost: c.cost, MayBan: st.mayBan && !c.shadow, NoWait: st.engine.Datagrams}
 }
 
 // askStore takes from the shared limits, if the local ones could all afford the

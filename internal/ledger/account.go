@@ -52,7 +52,7 @@ type account struct {
 	dirty  bool // there is news that no op carries yet
 }
 
-// An attempt is a hasty request that the view refused.
+// An attempt is a NoWait request that the view refused.
 type attempt struct {
 	made   bool
 	cost   int64

@@ -69,7 +69,10 @@ func (r Receipt) GiveBack(n int64) {
 	now := a.ledger.now()
 	if !r.credit {
 		a.giveBack(Refund{n, r.window}, now)
-	} else if a.closeWindow(now); r.window == a.windowsEnded {
+		return
+	}
+	a.closeWindow(now)
+	if r.window == a.windowsEnded {
 		a.owe(-n, now)
 		a.schedule()
 	}
@@ -84,8 +87,11 @@ func (a *account) giveBack(r Refund, now time.Duration) {
 			return
 		}
 		a.expires = 0
-	} else if a.keepLate(r); a.late.Tokens == 0 {
-		return
+	} else {
+		a.keepLate(r)
+		if a.late.Tokens == 0 {
+			return
+		}
 	}
 	a.remember = 0
 	a.shard.returning[a.name] = a

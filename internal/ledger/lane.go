@@ -18,7 +18,7 @@ const (
 	maxWorkers   = 16
 	linger       = time.Millisecond
 
-	// maxBacklog is the queue beyond which hasty requests open no accounts.
+	// maxBacklog is the queue beyond which NoWait requests open no accounts.
 	maxBacklog = 1024
 
 	// The breaker opens after this many batches in a row have failed.

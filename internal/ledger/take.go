@@ -14,7 +14,7 @@ const (
 	// Settle may end it.
 	estimateMemory = 500 * time.Millisecond
 
-	// othersMemory is how long a hasty request believes in others' slots.
+	// othersMemory is how long a NoWait request believes in others' slots.
 	othersMemory = time.Second
 )
 
@@ -24,9 +24,9 @@ type Request struct {
 	Cost   int
 	MayBan bool
 
-	// Hasty forbids waiting. With no grant at hand, the request is judged on
+	// NoWait forbids waiting. With no grant at hand, the request is judged on
 	// the server's last word and charged in the background.
-	Hasty bool
+	NoWait bool
 }
 
 // price returns the tokens that the request needs, if the budget can ever
@@ -55,7 +55,7 @@ type Answer struct {
 	// and no token was taken.
 	Err error
 
-	// Credit says that a hasty request was admitted without the server's say.
+	// Credit says that a NoWait request was admitted without the server's say.
 	Credit bool
 
 	// Hold is the request's slot. One is held even with Err, so that the server
@@ -106,7 +106,7 @@ func (l *Ledger) Take(r *Request, s *Stage) Answer {
 	a, ok := sh.accounts.Get(r.Budget)
 	if !ok {
 		name := l.backend.Name(r.Limit.Value(), r.Key)
-		if r.Hasty && l.lane(name).crowded() {
+		if r.NoWait && l.lane(name).crowded() {
 			return Answer{Err: errBacklog}
 		}
 		a = l.open(sh, &r.Budget, name)
@@ -114,7 +114,7 @@ func (l *Ledger) Take(r *Request, s *Stage) Answer {
 			return Answer{Err: errNoRoom}
 		}
 	}
-	if !r.Hasty {
+	if !r.NoWait {
 		a.awaitReturn(s)
 	}
 	now := l.now()
@@ -122,7 +122,7 @@ func (l *Ledger) Take(r *Request, s *Stage) Answer {
 	answer, ok := a.answer(cost, r.MayBan, now)
 	switch {
 	case ok:
-	case r.Hasty:
+	case r.NoWait:
 		answer = a.credit(cost, r.MayBan, now)
 	default:
 		answer = a.await(&waiter{cost: cost, mayBan: r.MayBan}, s)
@@ -200,7 +200,7 @@ func (a *account) recall(cost int64, mayBan bool, now time.Duration) Answer {
 	return a.refuse(verdict, wait, now)
 }
 
-// credit judges a hasty request on the view, and has the server told.
+// credit judges a NoWait request on the view, and has the server told.
 func (a *account) credit(cost int64, mayBan bool, now time.Duration) Answer {
 	if err := a.ledger.lane(a.name).err(); err != nil {
 		return Answer{Err: err}

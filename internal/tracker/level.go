@@ -49,7 +49,8 @@ func (t *Tracker) Peek(s *Spec, key keying.Key, now int64) Level {
 	var seen cell
 	if t.only != nil {
 		seen = *t.only
-	} else if c.table, c.index = c.shard.find(c.hash); c.table != nil {
+	} else if tab, i := c.shard.find(c.hash); tab != nil {
+		c.table, c.index = tab, i
 		seen = c.table.slots[c.index].cell
 	} else if r := t.row(key, s, c.now, false); r != nil {
 		if r.mayOwe(c.hash, c.now) || c.shard.main.pinned(c.hash, c.now) || c.shard.main.draining() {

@@ -23,8 +23,11 @@ func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) bool {
 		if c := &tab.slots[i].cell; tab.settled(c, s) {
 			state = c
 		}
-	} else if tab, i = sh.findSpare(hash); tab == nil && sh.main.pinned(hash, now) && t.rows.size.Load() != 0 {
-		r = t.row(key, s, now, true)
+	} else {
+		tab, i = sh.findSpare(hash)
+		if tab == nil && sh.main.pinned(hash, now) && t.rows.size.Load() != 0 {
+			r = t.row(key, s, now, true)
+		}
 		if r != nil {
 			state = &r.cell
 			sh.counts.Overflowed++

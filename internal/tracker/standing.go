@@ -21,14 +21,21 @@ func (t *Tracker) Standing(s *Spec, key keying.Key, cost int, critical, shadow b
 		state.adopt(&s.pace, c.now)
 		c.cell = &state
 	}
-	if t.only != nil {
+	if t.only == nil {
+		c.table, c.index = c.shard.find(c.hash)
+	}
+	switch {
+	case t.only != nil:
 		judgeCopy(*t.only)
-	} else if c.table, c.index = c.shard.find(c.hash); c.table == nil {
+	case c.table == nil:
 		t.place(&c, s, key)
 		c.Postpone()
-	} else if judgeCopy(c.table.slots[c.index].cell); c.cell.inherited > 0 {
-		c.row = t.row(key, s, c.now, false)
-		c.cell.inherited = uint16(min(uint32(c.cell.inherited), c.row.busy))
+	default:
+		judgeCopy(c.table.slots[c.index].cell)
+		if c.cell.inherited > 0 {
+			c.row = t.row(key, s, c.now, false)
+			c.cell.inherited = uint16(min(uint32(c.cell.inherited), c.row.busy))
+		}
 	}
 
 	st := Standing{Level: c.Level(s), Overflowed: c.Overflowed()}
