@@ -91,14 +91,12 @@ func TestEveryFormatInEveryEncoding(t *testing.T) {
 	for format, text := range formats {
 		crlf := strings.ReplaceAll(text, "\n", "\r\n")
 		for encoding, content := range map[string]string{
-			"UTF-8":            text,
-			"BOM and CRLF":     "\ufeff" + crlf,
-			"CR":               strings.ReplaceAll(text, "\n", "\r"),
-			"Latin-1":          strings.ReplaceAll(text, "ü", "\xfc"),
-			"UTF-16LE":         inUTF16("\ufeff"+crlf, binary.LittleEndian),
-			"UTF-16BE":         inUTF16("\ufeff"+text, binary.BigEndian),
-			"UTF-16LE, no BOM": inUTF16(text, binary.LittleEndian),
-			"UTF-16BE, no BOM": inUTF16(text, binary.BigEndian),
+			"UTF-8":        text,
+			"BOM and CRLF": "\ufeff" + crlf,
+			"CR":           strings.ReplaceAll(text, "\n", "\r"),
+			"Latin-1":      strings.ReplaceAll(text, "ü", "\xfc"),
+			"UTF-16LE":     inUTF16("\ufeff"+crlf, binary.LittleEndian),
+			"UTF-16BE":     inUTF16("\ufeff"+text, binary.BigEndian),
 		} {
 			if got, errs := read(content, maxEntries); got != listed || errs != nil {
 				t.Errorf("%s in %s: got %s, %v", format, encoding, got, errs)
@@ -108,7 +106,7 @@ func TestEveryFormatInEveryEncoding(t *testing.T) {
 }
 
 func TestBadFiles(t *testing.T) {
-	cutInHalf := inUTF16("192.0.2.17", binary.LittleEndian)
+	cutInHalf := inUTF16("\ufeff192.0.2.17", binary.LittleEndian)
 	for _, tc := range []struct{ content, want string }{
 		{"", "f: no entries"},
 		{"\ufeff\r\n# nothing today\r\n", "f: no entries"},
@@ -118,7 +116,9 @@ func TestBadFiles(t *testing.T) {
 		{"Too Many Requests", `f:1: "Too Many Requests": want an address`},
 		{"\x1f\x8b\x08\x00", "f: this is a compressed file"},
 		{"192.0.2.1 # \x00\x00\x00", "f: this is binary"},
-		{cutInHalf[:len(cutInHalf)-1], "f: this is binary"},
+		{cutInHalf[:len(cutInHalf)-1], "f:1: \"192.0.2.1\ufffd\": want"},
+		{inUTF16("192.0.2.17", binary.LittleEndian), "f: this is binary, damaged, in mixed encodings or in UTF-16 with no byte order mark"},
+		{inUTF16("192.0.2.17", binary.BigEndian), "f: this is binary"},
 		{"# a\r\n\r\n192.0.2.9-192.0.2.5\r\n", `f:3: "192.0.2.9-192.0.2.5": the range is reversed`},
 		{"198.51.100.0/24\n192.0.2.0/242001:db8::/32\n", `f:2: "192.0.2.0/242001:db8::/32": want`},
 		{"192.0.2.5;192.0.2.9", `f:1: "192.0.2.5;192.0.2.9": the ";" could start a comment or a second entry`},

@@ -12,17 +12,16 @@ import (
 const chunkSize = 64 << 10
 
 var (
-	errBinary     = errors.New("this is binary, damaged or in mixed encodings; save it as UTF-8 text")
+	errBinary     = errors.New("this is binary, damaged, in mixed encodings or in UTF-16 with no byte order mark; save it as UTF-8 text")
 	errCompressed = errors.New("this is a compressed file or a workbook; unpack it, or save it as plain text")
 )
 
 // A scanner holds a window of a file's text, so that a large list is never in
 // memory whole. Its lines end in "\n".
 type scanner struct {
-	r    io.Reader
-	buf  []byte
-	err  error // why there is no more; io.EOF if all is well
-	inCR bool  // the last chunk ended in "\r"
+	r   io.Reader
+	buf []byte
+	err error // why there is no more; io.EOF if all is well
 
 	text    string
 	pos     int // in text, of what has not been read
@@ -31,16 +30,11 @@ type scanner struct {
 }
 
 func newScanner(r io.Reader) *scanner {
-	buffered := bufio.NewReader(r)
-	s := &scanner{r: buffered}
+	buffered := bufio.NewReaderSize(r, chunkSize)
+	s := &scanner{r: textfile.NewReader(buffered)}
 	start, _ := buffered.Peek(4) // reading on meets any error again
-	switch head := string(start); {
-	case strings.HasPrefix(head, "\x1f\x8b"), head == "PK\x03\x04":
+	if head := string(start); strings.HasPrefix(head, "\x1f\x8b") || head == "PK\x03\x04" {
 		s.err = errCompressed
-	case strings.Contains(head, "\x00"), strings.HasPrefix(head, "\xff\xfe"), strings.HasPrefix(head, "\xfe\xff"):
-		var utf16 []byte
-		utf16, s.err = io.ReadAll(buffered)
-		s.r = strings.NewReader(textfile.Decode(utf16))
 	}
 	return s
 }
@@ -65,12 +59,8 @@ func (s *scanner) fill() bool {
 		s.err = errBinary
 		return false
 	}
-	if s.inCR {
-		chunk = strings.TrimPrefix(chunk, "\n")
-	}
-	s.inCR = strings.HasSuffix(chunk, "\r")
 	s.line(0)
-	s.text = s.rest() + strings.ReplaceAll(strings.ReplaceAll(chunk, "\r\n", "\n"), "\r", "\n")
+	s.text = s.rest() + chunk
 	s.pos, s.counted = 0, 0
 	return true
 }

@@ -34,7 +34,7 @@ func Parse(name string, data []byte) (*Document, *Fault) {
 	// a fault in a value.
 	text := strings.TrimLeft(strings.ToValidUTF8(textfile.Decode(data), "\ufffd"), "\ufeff")
 	if i := strings.IndexByte(text, 0); i >= 0 {
-		return nil, &Fault{Line: lineAt(text, i), Problem: "this is binary or damaged; save the policy as UTF-8 text"}
+		return nil, &Fault{Line: lineAt(text, i), Problem: "this is binary, damaged or in UTF-16 with no byte order mark; save the policy as UTF-8 text"}
 	}
 	parse := parseYAML
 	if strings.EqualFold(filepath.Ext(name), ".json") || json.Valid([]byte(text)) {

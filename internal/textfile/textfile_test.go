@@ -7,7 +7,7 @@ import (
 	"testing/iotest"
 )
 
-func TestDecode(t *testing.T) {
+func TestTextIsUTF8WithPlainLineEnds(t *testing.T) {
 	for data, want := range map[string]string{
 		"":                         "",
 		"a":                        "a",
@@ -15,27 +15,15 @@ func TestDecode(t *testing.T) {
 		"Z\xfcrich":                "Z\xfcrich",
 		"\xff\xfea\x00\r\x00":      "a\n",
 		"\xfe\xff\xd8\x3d\xde\x00": "\U0001f600",
-		"a\x00\xfc\x00":            "aü",
-		"\x00a\x00\xfc":            "aü",
+		"a\x00\xfc\x00":            "a\x00\xfc\x00", // UTF-16 only with a mark
+		"\xff\xfe1\x007":           "1\ufffd",       // half a character does not vanish
 	} {
 		if got := Decode([]byte(data)); got != want {
 			t.Errorf("%q: got %q, want %q", data, got, want)
 		}
-	}
-}
-
-func TestADamagedFileKeepsANUL(t *testing.T) {
-	for _, data := range []string{"\x00", "\x00\x00a\x00", "#\x00a", "\xff\xfe#\x00a", "\xff\xfe\x00\x00a\x00\x00\x00"} {
-		if got := Decode([]byte(data)); !strings.Contains(got, "\x00") {
-			t.Errorf("%q: got %q", data, got)
-		}
-	}
-}
-
-func TestAStreamIsUTF16OnlyWithAMark(t *testing.T) {
-	for data, want := range map[string]string{"\xff\xfea\x00": "a", "\xfe\xff\x00a": "a", "\ufeffa": "a", "\x00abc": "\x00abc"} {
-		if got, err := io.ReadAll(NewReader(iotest.OneByteReader(strings.NewReader(data)))); string(got) != want || err != nil {
-			t.Errorf("%q: got %q, %v; want %q", data, got, err, want)
+		got, err := io.ReadAll(iotest.OneByteReader(NewReader(iotest.OneByteReader(strings.NewReader(data)))))
+		if string(got) != want || err != nil {
+			t.Errorf("%q a byte at a time: got %q, %v; want %q", data, got, err, want)
 		}
 	}
 }

@@ -30,29 +30,7 @@ func openText(r io.Reader) (*bufio.Reader, error) {
 			return nil, errors.New("compressed, but not with gzip; unpack it, or pipe it to standard input")
 		}
 	}
-	return bufio.NewReaderSize(&lineEnds{r: textfile.NewReader(b)}, 32<<10), nil
-}
-
-// lineEnds turns CR into LF, and the LF of a CRLF into a harmless space.
-type lineEnds struct {
-	r    io.Reader
-	last byte
-}
-
-func (l *lineEnds) Read(p []byte) (int, error) {
-	n, err := l.r.Read(p)
-	if n > 0 && l.last != '\r' && bytes.IndexByte(p[:n], '\r') < 0 {
-		return n, err
-	}
-	for i, c := range p[:n] {
-		if c == '\r' {
-			p[i] = '\n'
-		} else if c == '\n' && l.last == '\r' {
-			p[i] = ' '
-		}
-		l.last = c
-	}
-	return n, err
+	return bufio.NewReaderSize(textfile.NewReader(b), 32<<10), nil
 }
 
 // readLine returns the next line, or the start of one that is too long. The
