@@ -1,7 +1,6 @@
 package udpguard
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -223,9 +222,9 @@ func (k *checker) sessions(s Sessions) *Sessions {
 	k.idle("sessions.idle", s.Idle)
 	fill(k, "sessions.unverified_idle", &s.UnverifiedIdle, 5*time.Second)
 	k.idle("sessions.unverified_idle", s.UnverifiedIdle)
-	// A strict policy may leave these two out, as those of earlier releases do.
+	fill(k, "sessions.open", &s.Open, OnFirst)
 	s.Open = fault.OneOf(k.List, "sessions.open", s.Open, OnFirst, OnVerify)
-	s.SniffTime = cmp.Or(s.SniffTime, 500*time.Millisecond)
+	fill(k, "sessions.sniff_time", &s.SniffTime, 500*time.Millisecond)
 	if s.SniffTime < time.Millisecond || s.SniffTime > time.Minute {
 		k.Addf("sessions.sniff_time", "%v is out of range; want 1ms to 1m", s.SniffTime)
 	}

@@ -173,7 +173,7 @@ func TestEveryFaultNamesItsSetting(t *testing.T) {
 		{Config{Policy: admission.Policy{Strict: true}}, "max_datagram receive_buffer workers backlog limits keys.max keys.reserve keys.overflow_rows"},
 		{
 			Config{Policy: admission.Policy{Strict: true, NoDefaults: true}, MaxDatagram: 1, ReceiveBuffer: 1, Workers: 1, Backlog: 1, Sessions: on},
-			"sessions.max sessions.per_address sessions.per_network sessions.amplification sessions.rate sessions.idle sessions.unverified_idle",
+			"sessions.max sessions.per_address sessions.per_network sessions.amplification sessions.rate sessions.idle sessions.unverified_idle sessions.open sessions.sniff_time",
 		},
 		{Config{Sessions: &Sessions{Max: budget.None, Rate: budget.Rate{Count: 1}, Idle: 30}}, "sessions.max sessions.rate sessions.idle"},
 		{Config{Sessions: on, Policy: limits(admission.Limit{Name: "l", By: admission.ByAddress, Rate: budget.PerSecond(1), IPv4Prefix: 33})}, "limits[0].ipv4_prefix"},
