@@ -36,10 +36,8 @@ func RegisterQueue(provider metric.MeterProvider, stats func(context.Context) (q
 		started = set.counter("weir.queue.started", "{job}", "Jobs that have started.")
 		ended   = set.counter("weir.queue.ended", "{job}", "Jobs that have ended, by final state.")
 		waited  = set.seconds("weir.queue.wait", "Time that the started jobs had waited, in all.")
+		oldest  = set.duration("weir.queue.oldest_wait", "Age of the oldest queued job.")
 	)
-	oldest, oldestErr := set.meter.Float64ObservableGauge("weir.queue.oldest_wait",
-		metric.WithUnit("s"), metric.WithDescription("Age of the oldest queued job."))
-	set.made, set.err = append(set.made, oldest), errors.Join(set.err, oldestErr)
 
 	return set.register(func(ctx context.Context, o metric.Observer) error {
 		ctx, cancel := context.WithTimeout(ctx, queueTimeout)

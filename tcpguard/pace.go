@@ -1,6 +1,7 @@
 package tcpguard
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -15,7 +16,10 @@ type pacer struct {
 	mu      sync.Mutex
 	limiter *rate.Limiter
 	paused  bool
-	changed chan struct{} // closed and replaced at each change, to wake those who wait
+
+	// current ends at the next change of the rate or the pause, to wake those who wait.
+	current context.Context
+	cancel  context.CancelFunc
 }
 
 func (p *pacer) setRate(r budget.Rate, burst int) {
@@ -24,6 +28,7 @@ func (p *pacer) setRate(r budget.Rate, burst int) {
 	limit := rate.Limit(float64(r.Count) / r.Per.Seconds())
 	if p.limiter == nil {
 		p.limiter = rate.NewLimiter(limit, burst)
+		p.current, p.cancel = context.WithCancel(context.Background())
 	}
 	p.limiter.SetLimit(limit)
 	p.limiter.SetBurst(burst)
@@ -40,10 +45,8 @@ func (p *pacer) setPaused(on bool) {
 }
 
 func (p *pacer) wake() {
-	if p.changed != nil {
-		close(p.changed)
-	}
-	p.changed = make(chan struct{})
+	p.cancel()
+	p.current, p.cancel = context.WithCancel(context.Background())
 }
 
 // wait blocks until one more connection may be handed over, and reports false
@@ -53,7 +56,7 @@ func (p *pacer) wait(done <-chan struct{}) bool {
 	const longest = time.Hour // keeps the conversion below in range
 	for {
 		p.mu.Lock()
-		limiter, paused, changed := p.limiter, p.paused, p.changed
+		limiter, paused, changed := p.limiter, p.paused, p.current.Done()
 		p.mu.Unlock()
 		var due <-chan time.Time
 		if !paused {
