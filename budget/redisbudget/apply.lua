@@ -37,13 +37,9 @@ if stored[1] then
     last, _, mine, admitted, granted = struct.unpack(HOLDER, stored[2])
   end
   -- Field w makes a window a sliding or a calendar one. It has the form of a holder
-  -- with no slots, which the first release keeps until it lapses. That release may
-  -- since have opened another window, and then the times disagree.
+  -- with no slots.
   if stored[3] and #stored[3] == HOLDER_SIZE and regain == 0 then
-    local before, lapses, _, code = struct.unpack(HOLDER, stored[3])
-    if lapses == since + (code == SLIDING and 2 or 1) * per then
-      shape, previous = code, before
-    end
+    previous, _, _, shape = struct.unpack(HOLDER, stored[3])
   end
 end
 

@@ -21,8 +21,8 @@ import (
 	"github.com/weir/weir/keying"
 )
 
-// version is part of every key's name. Instances of different releases share keys,
-// so what a key holds may only grow in ways that testdata/v1.lua leaves alone.
+// version is part of every key's name. What the released scripts in testdata stored
+// under it must still open.
 const version = "v1"
 
 //go:embed apply.lua

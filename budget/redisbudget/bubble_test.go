@@ -32,10 +32,12 @@ type world struct {
 
 	// The clients and their sockets stay outside the bubble. Its clock stands still
 	// while they work, since these channels were made outside too.
-	client, released *redis.Client
-	calls            atomic.Int64
-	jobs             chan func()
-	done             chan struct{}
+	client *redis.Client
+	calls  atomic.Int64
+	jobs   chan func()
+	done   chan struct{}
+
+	firstRelease, secondRelease *redis.Client // these run the released scripts
 }
 
 // epoch is a Monday. It is in the future, or the server would expire every key.
@@ -44,7 +46,9 @@ var epoch = time.Date(2080, time.January, 1, 0, 0, 0, 0, time.UTC)
 func inWorld(t *testing.T, test func(*testing.T, *world)) {
 	t.Helper()
 	w := &world{server: testredis.Start(t), jobs: make(chan func()), done: make(chan struct{})}
-	w.client, w.released = w.connect(t, "apply.lua", nil), w.connect(t, "testdata/v1.lua", asReleased)
+	w.client = w.connect(t, "apply.lua", nil)
+	w.firstRelease = w.connect(t, "testdata/v1.lua", asReleased)
+	w.secondRelease = w.connect(t, "testdata/v1-windows.lua", nil)
 	go func() {
 		for job := range w.jobs {
 			job()

@@ -76,8 +76,7 @@ func unpacked[T state | holder](t *testing.T, b string) (v T) {
 	return v
 }
 
-// Instances of two releases share keys during a deploy, so a change that breaks
-// this test needs a new version in the prefix.
+// Keys outlive an upgrade, so this format must stay readable.
 func TestTheStoredFormatIsVersion1(t *testing.T) {
 	t.Parallel()
 	a, _, server := setup{}.pair(t, hourly(5))
