@@ -179,12 +179,17 @@ func TestQUICKeepsItsFastPaths(t *testing.T) {
 	t.Logf("%d datagrams in %d batches; %d segmented writes", read, batches, spy.segmented.Load())
 }
 
-// Loopback can outrun the default rate, and QUIC then takes the refusals for loss. How
-// many there are depends on the machine; package calibrate has the speed that meets none.
-func TestAQUICTransferCompletesUnderTheDefaults(t *testing.T) {
-	g, conn := guarded(t, "127.0.0.1:0", udpguard.Config{})
-	serveQUIC(t, conn, func(*quic.Conn) {}).transfer(t, listen(t, "127.0.0.1:0"), conn.LocalAddr(), 16<<20)
-	if admitted, refused := totals(g); admitted == 0 {
+// The guard's clock moves with each datagram that the server reads, so on any machine
+// the guard sees 9,000 a second, which is about 100 Mbit/s.
+func TestTheDefaultsRefuseNothingOfAQUICTransferAt100Mbits(t *testing.T) {
+	const size, gap = 32 << 20, time.Second / 9000
+	spy := new(quicSpy)
+	g, conn := guarded(t, "127.0.0.1:0", udpguard.Config{}, admission.WithClock(func() time.Time {
+		return time.Unix(0, 0).Add(time.Duration(spy.read.Load()+spy.plain.Load()) * gap)
+	}))
+	spy.Conn = conn
+	serveQUIC(t, spy, func(*quic.Conn) {}).transfer(t, listen(t, "127.0.0.1:0"), conn.LocalAddr(), size)
+	if admitted, refused := totals(g); admitted < size/1500 || refused > 0 {
 		t.Errorf("%d datagrams admitted, %d refused", admitted, refused)
 	}
 }
