@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -31,8 +32,10 @@ var topologies = map[string]topology{
 		nodes := testredis.Cluster(tb)
 		slot, _ := nodes[0].Do("CLUSTER", "KEYSLOT", aliceKey()).Int()
 		master = nodes[slot*len(nodes)/16384]
+		firstMap := sync.OnceValues(func() ([]redis.ClusterSlot, error) { return nodes[0].Admin.ClusterSlots(tb.Context()).Result() })
 		return master, testredis.Replica(nodes, master), redis.NewClusterClient(&redis.ClusterOptions{
-			Addrs: []string{nodes[0].Addr}, ReadTimeout: time.Hour, ClusterStateReloadInterval: time.Hour,
+			Addrs: []string{nodes[0].Addr}, ReadTimeout: time.Hour,
+			ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) { return firstMap() },
 		})
 	},
 }

@@ -3,6 +3,7 @@ package redisbudget_test
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"flag"
 	"log/slog"
 	"net/netip"
@@ -13,7 +14,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
@@ -30,8 +30,12 @@ var (
 	alice, bob = client(1), client(2)
 )
 
+type silentLog struct{}
+
+func (silentLog) Printf(context.Context, string, ...any) {}
+
 func TestMain(m *testing.M) {
-	logging.Disable()
+	redis.SetLogger(silentLog{})
 	_ = flag.Set("test.parallel", "6") // the tests mostly wait; the command line overrides it
 	m.Run()
 }

@@ -75,7 +75,7 @@ func (oneCountry) Country(a netip.Addr) (string, bool) {
 }
 
 func (w *witness) driveHTTP(t *testing.T) {
-	client := redis.NewClient(&redis.Options{Addr: testprog.FreeAddr(t), MaxRetries: -1, DialerRetries: 1})
+	client := redis.NewClient(&redis.Options{Addr: testprog.FreeAddr(t), MaxRetries: -1})
 	defer client.Close()
 	store := must(redisbudget.New(client, redisbudget.Config{Secret: markedSecret + "-of-the-store", Logger: w.logger()}))
 	defer store.Close()
