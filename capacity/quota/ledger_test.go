@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -206,10 +205,7 @@ func TestLedgerRefusesBadInput(t *testing.T) {
 
 func TestVersion1StaysReadable(t *testing.T) {
 	testdb.Run(t, func(t *testing.T, d testdb.Database) {
-		fixture, err := os.ReadFile("testdata/v1." + d.Driver + ".sql")
-		ok(t, err)
-		_, err = d.Open(t).Exec(string(fixture))
-		ok(t, err)
+		d.Restore(t, "v1")
 		l, ctx := open(t, d, ceilings), t.Context()
 		wantStorage(t, l, site, 30, 40, 10)
 		for after, want := range map[string]string{
@@ -221,6 +217,26 @@ func TestVersion1StaysReadable(t *testing.T) {
 		}
 		ok(t, l.Put(ctx, site, "a", size(5)))
 		wantStorage(t, l, acme, 25, 100, 75)
+	})
+}
+
+func TestVersion2StaysReadable(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		d.Restore(t, "v2")
+		ctx := t.Context()
+		l, err := quota.OpenVersioned(ctx, d.Open(t), 2, ceilings) // version 3 is stored, and wins
+		ok(t, err)
+		wantStorage(t, l, site, 30, 40, 10)
+		wantStorage(t, l, shop, 0, 70, 70)
+		if got, err := l.Balance(ctx, acme, documents); err != nil || got != (quota.Balance{Used: 1, Ceiling: 5, Room: 4}) {
+			t.Errorf("documents: got %+v, %v", got, err)
+		}
+		items, err := l.Items(ctx, site, "")
+		if err != nil || fmt.Sprint(items) != "[{a map[documents:1 storage_bytes:10]} {b map[storage_bytes:20]}]" {
+			t.Errorf("got %v, %v", items, err)
+		}
+		ok(t, l.Put(ctx, site, "a", size(5)))
+		wantStorage(t, l, acme, 25, 200, 175)
 	})
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -194,17 +193,28 @@ func TestBadInput(t *testing.T) {
 
 func TestVersion1StaysReadable(t *testing.T) {
 	testdb.Run(t, func(t *testing.T, d testdb.Database) {
-		fixture, err := os.ReadFile("testdata/v1." + d.Driver + ".sql")
-		if err == nil {
-			_, err = d.Open(t).Exec(string(fixture))
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		d.Restore(t, "v1")
 		l := open(t, d, march)
 		l.wantAlerts("platform bill 60")
 		l.set(bill)
 		l.record(call("a", hosted, 60), call("b", ownKey, 40))
+		l.wantAlerts("tenant budget 100")
+		l.wantSum(usage.Query{From: march, To: april}, calls(usage.Labels{}, 2, 2, 100))
+	})
+}
+
+func TestVersion2StaysReadable(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		d.Restore(t, "v2")
+		l := open(t, d, march)
+		l.wantSum(usage.Query{Filter: hosted}, calls(usage.Labels{}, 1, 1, 60))
+		l.wantAlerts("platform bill 60", "platform surge 60")
+
+		l.set(bill)
+		l.ok(l.RaiseSurges(t.Context(), usage.Surge{Name: "surge", Audience: usage.Platform, Metric: usage.Spend, Floor: 50}))
+		l.wantAlerts() // neither is raised again
+
+		l.record(call("a", hosted, 60), call("b", ownKey, 40)) // a repeat, and a price that was missing
 		l.wantAlerts("tenant budget 100")
 		l.wantSum(usage.Query{From: march, To: april}, calls(usage.Labels{}, 2, 2, 100))
 	})

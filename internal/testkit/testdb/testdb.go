@@ -34,6 +34,18 @@ func (d Database) Open(tb testing.TB) *sql.DB {
 	return db
 }
 
+// Restore loads the dump that the package under test keeps of a version, such as "v1".
+func (d Database) Restore(tb testing.TB, version string) {
+	tb.Helper()
+	dump, err := os.ReadFile(filepath.Join("testdata", version+"."+d.Driver+".sql"))
+	if err != nil {
+		tb.Fatal(err)
+	}
+	if _, err := d.Open(tb).Exec(string(dump)); err != nil {
+		tb.Fatal(err)
+	}
+}
+
 // Run runs test as the subtests or sub-benchmarks "sqlite" and "postgres".
 func Run[T interface {
 	testing.TB
