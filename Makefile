@@ -96,7 +96,7 @@ attacks:
 	go test -C internal/hostile -run 'TestHonestClients|TestWhatItTakes' -timeout 30m -attacks
 
 api:
-	go test ./internal/release -run TestTheAPIOnlyGrows -record
+	go test ./internal/release -run TestWhatTheReleasedDocsShowStillHolds -record
 
 install-check:
 	bash .ci/install-check

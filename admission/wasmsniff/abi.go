@@ -117,4 +117,4 @@ func isHostRune(r rune) bool {
 	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("-._:", r)
 }
 
-func badAnswer(why string) error { return fmt.Errorf("%w: %s", ErrAnswer, why) }
+func badAnswer(why string) error { return fmt.Errorf("%w: %s", errAnswer, why) }

@@ -52,8 +52,8 @@ func TestAnswers(t *testing.T) {
 	}
 	for _, answer := range badAnswers {
 		hint, err := s.Sniff([]byte(answer))
-		if !errors.Is(err, ErrAnswer) || hint != (admission.Hint{}) || strings.Contains(err.Error(), "secret") {
-			t.Errorf("%q: got %+v, %v; want ErrAnswer, quoting nothing", answer, hint, err)
+		if !errors.Is(err, errAnswer) || hint != (admission.Hint{}) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%q: got %+v, %v; want errAnswer, quoting nothing", answer, hint, err)
 		}
 	}
 }

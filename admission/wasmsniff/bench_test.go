@@ -46,7 +46,7 @@ func BenchmarkSniff(b *testing.B) {
 func BenchmarkHostile(b *testing.B) {
 	s := newSet(b, Config{Modules: fixture("hostile")})
 	for _, tt := range tricks {
-		if errors.Is(tt.want, ErrFuel) || errors.Is(tt.want, ErrTrap) {
+		if errors.Is(tt.want, errFuel) || errors.Is(tt.want, errTrap) {
 			b.Run(tt.name, func(b *testing.B) { measure(b, s, tt.input, tt.want) })
 		}
 	}

@@ -69,38 +69,38 @@ var tricks = []struct {
 	want  error
 }{
 	{"short loop", trick(spin, 100_000), nil},
-	{"endless loop", trick(spin, 0), ErrFuel},
-	{"endless br_table", trick(spinByTable, 1), ErrFuel},
-	{"endless alloc", make([]byte, 9), ErrFuel},
+	{"endless loop", trick(spin, 0), errFuel},
+	{"endless br_table", trick(spinByTable, 1), errFuel},
+	{"endless alloc", make([]byte, 9), errFuel},
 	{"deep recursion", trick(recurse, 1023), nil},
-	{"recursion past the limit", trick(recurse, 1024), ErrTrap},
-	{"endless indirect recursion", trick(recurseByTable, 0), ErrTrap},
+	{"recursion past the limit", trick(recurse, 1024), errTrap},
+	{"endless indirect recursion", trick(recurseByTable, 0), errTrap},
 	{"small call tree", trick(tree, 12), nil},
-	{"loop-free call tree", trick(tree, 64), ErrFuel},
+	{"loop-free call tree", trick(tree, 64), errFuel},
 	{"many calls in turn", trick(callOften, 10_000), nil},
 	{"few fills", trick(fill, 100), nil},
-	{"many fills", trick(fill, 2000), ErrFuel},
+	{"many fills", trick(fill, 2000), errFuel},
 	{"few copies", trick(copyMemory, 100), nil},
-	{"many copies", trick(copyMemory, 2000), ErrFuel},
-	{"endless memory.init", trick(initMemory, 0), ErrFuel},
+	{"many copies", trick(copyMemory, 2000), errFuel},
+	{"endless memory.init", trick(initMemory, 0), errFuel},
 	{"few table fills", trick(fillTable, 100), nil},
-	{"many table fills", trick(fillTable, 4000), ErrFuel},
-	{"many table copies", trick(copyTable, 4000), ErrFuel},
-	{"many ref.funcs", trick(takeRefs, 50_000), ErrFuel},
-	{"cache misses", trick(chase, 0), ErrFuel},
+	{"many table fills", trick(fillTable, 4000), errFuel},
+	{"many table copies", trick(copyTable, 4000), errFuel},
+	{"many ref.funcs", trick(takeRefs, 50_000), errFuel},
+	{"cache misses", trick(chase, 0), errFuel},
 	{"memory up to the limit", trick(growMemory, 255), nil},
-	{"memory past the limit", trick(growMemory, 256), ErrTrap},
-	{"memory page by page", trick(growByPages, 0), ErrTrap},
-	{"4 GiB of memory", trick(growMemory, 65535), ErrFuel},
+	{"memory past the limit", trick(growMemory, 256), errTrap},
+	{"memory page by page", trick(growByPages, 0), errTrap},
+	{"4 GiB of memory", trick(growMemory, 65535), errFuel},
 	{"table within its share", trick(growTable, 4983), nil},
-	{"table past its share", trick(growTable, 4984), ErrTrap},
-	{"a billion table elements", trick(growTable, 1e9), ErrFuel},
-	{"crash", trick(crash, 0), ErrTrap},
+	{"table past its share", trick(growTable, 4984), errTrap},
+	{"a billion table elements", trick(growTable, 1e9), errFuel},
+	{"crash", trick(crash, 0), errTrap},
 	{"last byte of memory", trick(readAt, 65535), nil},
-	{"read past memory", trick(readAt, 65536), ErrTrap},
-	{"region past memory", make([]byte, 10), ErrAnswer},
-	{"answer past memory", trick(answerAt, 65535), ErrAnswer},
-	{"answer that wraps", trick(answerAt, 1<<32-1), ErrAnswer},
+	{"read past memory", trick(readAt, 65536), errTrap},
+	{"region past memory", make([]byte, 10), errAnswer},
+	{"answer past memory", trick(answerAt, 65535), errAnswer},
+	{"answer that wraps", trick(answerAt, 1<<32-1), errAnswer},
 }
 
 func TestEveryCallIsBounded(t *testing.T) {
@@ -130,7 +130,7 @@ func TestEveryCallIsBounded(t *testing.T) {
 func TestMaxMemoryIsRoundedDownToPages(t *testing.T) {
 	s := newSet(t, Config{Modules: fixture("hostile"), MaxMemory: 4<<16 - 1})
 	expect(t, s, trick(growMemory, 2), admission.Hint{})
-	if _, err := s.Sniff(trick(growMemory, 3)); !errors.Is(err, ErrTrap) {
+	if _, err := s.Sniff(trick(growMemory, 3)); !errors.Is(err, errTrap) {
 		t.Errorf("a fourth page: got %v, want a trap", err)
 	}
 }
@@ -139,7 +139,7 @@ func TestNothingSurvivesACall(t *testing.T) {
 	eachEngine(t, Config{Modules: fixture("hostile")}, func(t *testing.T, s *Set) {
 		for range 20 {
 			// This call leaves ones all over its memory, and ends in a trap.
-			if _, err := s.Sniff(trick(fill, 0)); !errors.Is(err, ErrFuel) {
+			if _, err := s.Sniff(trick(fill, 0)); !errors.Is(err, errFuel) {
 				t.Fatal(err)
 			}
 			expect(t, s, trick(leaveMarks, 7), admission.Hint{})
@@ -151,11 +151,11 @@ func TestNothingSurvivesACall(t *testing.T) {
 func TestStartFunctionSharesEachCallsFuel(t *testing.T) {
 	// Each of the two spins costs between 8,000 and 12,000.
 	withFuel := func(fuel int64) Config { return Config{Modules: fixture("start"), Fuel: fuel} }
-	if _, err := New(withFuel(4000)); !errors.Is(err, ErrFuel) {
-		t.Errorf("too little to start: got %v, want ErrFuel", err)
+	if _, err := New(withFuel(4000)); !errors.Is(err, errFuel) {
+		t.Errorf("too little to start: got %v, want errFuel", err)
 	}
-	if _, err := newSet(t, withFuel(14_000)).Sniff(nil); !errors.Is(err, ErrFuel) {
-		t.Errorf("enough for one spin: got %v, want ErrFuel", err)
+	if _, err := newSet(t, withFuel(14_000)).Sniff(nil); !errors.Is(err, errFuel) {
+		t.Errorf("enough for one spin: got %v, want errFuel", err)
 	}
 	s := newSet(t, withFuel(25_000))
 	for range 3 {
@@ -177,7 +177,7 @@ func TestTheSameCallAlwaysFitsTheSameFuel(t *testing.T) {
 			for range 20 {
 				_, fits := s.Sniff(trick(spin, most))
 				_, over := s.Sniff(trick(spin, most+1))
-				if fits != nil || !errors.Is(over, ErrFuel) {
+				if fits != nil || !errors.Is(over, errFuel) {
 					t.Errorf("%d turns: %v; one more: %v", most, fits, over)
 				}
 			}

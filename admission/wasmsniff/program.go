@@ -101,7 +101,7 @@ func (p *program) withInstance(use func(instance) error) error {
 	ctx := experimental.WithMemoryAllocator(context.Background(), mem)
 	mod, err := p.runtime.InstantiateModule(ctx, p.code, instanceConfig)
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrTrap, err)
+		return fmt.Errorf("%w: %w", errTrap, err)
 	}
 	defer mod.Close(ctx)
 
@@ -142,13 +142,13 @@ func (in instance) call(f api.Function, params ...uint64) (uint64, error) {
 	in.stack.Set(meter.Stack)
 	switch err := f.CallWithStack(context.Background(), values[:]); {
 	case int64(in.fuel.Get()) < 0:
-		return 0, ErrFuel
+		return 0, errFuel
 	case err == nil:
 		return values[0], nil
 	case int64(in.stack.Get()) < 0:
-		return 0, fmt.Errorf("%w: out of stack", ErrTrap)
+		return 0, fmt.Errorf("%w: out of stack", errTrap)
 	default:
 		// Unwrapping leaves out the stack trace, whose shape the peer steers.
-		return 0, fmt.Errorf("%w: %w", ErrTrap, cmp.Or(errors.Unwrap(err), err))
+		return 0, fmt.Errorf("%w: %w", errTrap, cmp.Or(errors.Unwrap(err), err))
 	}
 }

@@ -23,20 +23,21 @@ import (
 	"github.com/weir/weir/admission"
 )
 
-// The errors of [Set.Sniff] wrap one of these. None quotes the bytes shown or
+// ErrClosed means that the set is closed.
+var ErrClosed = errors.New("wasmsniff: set is closed")
+
+// The other errors of [Set.Sniff] wrap one of these. None quotes the bytes shown or
 // the module's answer.
 var (
-	// ErrFuel means that a call used up [Config.Fuel]. It takes the place of
+	// errFuel means that a call used up [Config.Fuel]. It takes the place of
 	// a timeout.
-	ErrFuel = errors.New("out of fuel")
-	// ErrTrap means that a module crashed, or ran out of stack, memory or
+	errFuel = errors.New("out of fuel")
+	// errTrap means that a module crashed, or ran out of stack, memory or
 	// table space.
-	ErrTrap = errors.New("trap")
-	// ErrAnswer means that a module broke the ABI, or gave a host or a key
+	errTrap = errors.New("trap")
+	// errAnswer means that a module broke the ABI, or gave a host or a key
 	// that is not acceptable text.
-	ErrAnswer = errors.New("bad answer")
-	// ErrClosed means that the set is closed.
-	ErrClosed = errors.New("wasmsniff: set is closed")
+	errAnswer = errors.New("bad answer")
 )
 
 // A Set is an ordered set of modules that acts as one [admission.Sniffer].

@@ -55,7 +55,7 @@ func TestTheFirstModuleToAnswerWins(t *testing.T) {
 
 	s = newSet(t, Config{Modules: append(fixture("echo"), saying("later"))})
 	expect(t, s, []byte{flagReject}, rejected)
-	if hint, err := s.Sniff([]byte{0x80}); !errors.Is(err, ErrAnswer) {
+	if hint, err := s.Sniff([]byte{0x80}); !errors.Is(err, errAnswer) {
 		t.Errorf("a later module covered up a failure: %+v, %v", hint, err)
 	}
 }
@@ -204,7 +204,7 @@ func FuzzModule(f *testing.F) {
 		}
 		defer s.Close()
 		hint, err := s.Sniff(first)
-		if err != nil && !errors.Is(err, ErrFuel) && !errors.Is(err, ErrTrap) && !errors.Is(err, ErrAnswer) {
+		if err != nil && !errors.Is(err, errFuel) && !errors.Is(err, errTrap) && !errors.Is(err, errAnswer) {
 			t.Errorf("an error of no known kind: %v", err)
 		}
 		if again, errAgain := s.Sniff(first); again != hint || fmt.Sprint(errAgain) != fmt.Sprint(err) {

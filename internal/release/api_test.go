@@ -13,37 +13,38 @@ import (
 	"testing"
 )
 
-var record = flag.Bool("record", false, "add what is new in the API to api.txt")
+var record = flag.Bool("record", false, "add what the docs now show to api.txt, for a release")
 
-// Each line of api.txt is something that a program may rely on. Lines are added
-// by make api, and never removed or changed.
-func TestTheAPIOnlyGrows(t *testing.T) {
+// Each line of api.txt is something that a release's docs showed. Whatever else is
+// exported may come and go. A line is removed by hand, where users gain by the break,
+// and the upgrade step goes in CHANGELOG.md.
+func TestWhatTheReleasedDocsShowStillHolds(t *testing.T) {
 	text, err := os.ReadFile("api.txt")
 	if err != nil {
 		t.Fatal(err)
 	}
 	recorded := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
-	current := slices.Concat(exportedAPI(t), commandAPI(t), overridesAPI(t), adminAPI(t))
-	slices.Sort(current)
+	public := publicPackages(t)
+	outside := slices.Concat(commandAPI(t), overridesAPI(t), adminAPI(t))
+	current := append(describe(public, types.Object.Exported), outside...)
 	for _, line := range recorded {
-		if _, ok := slices.BinarySearch(current, line); !ok {
-			t.Errorf("an incompatible change; this is gone: %s", line)
+		if !slices.Contains(current, line) {
+			t.Errorf("a program that follows the released docs would break; this is gone: %s", line)
 		}
 	}
-	if *record && !t.Failed() {
-		if err := os.WriteFile("api.txt", []byte(strings.Join(current, "\n")+"\n"), 0o644); err != nil {
-			t.Fatal(err)
-		}
+	if !*record || t.Failed() {
 		return
 	}
-	for _, line := range current {
-		if !slices.Contains(recorded, line) {
-			t.Errorf("not recorded; run make api if it is to be kept for good: %s", line)
-		}
+	shown := shownObjects(public, namesInDocs(t))
+	lines := slices.Concat(recorded, outside, describe(public, func(o types.Object) bool { return shown[o] }))
+	slices.Sort(lines)
+	if err := os.WriteFile("api.txt", []byte(strings.Join(slices.Compact(lines), "\n")+"\n"), 0o644); err != nil {
+		t.Fatal(err)
 	}
 }
 
-func exportedAPI(t *testing.T) (lines []string) {
+// publicPackages returns the packages that a user can import.
+func publicPackages(t *testing.T) (public []*types.Package) {
 	exports := map[string]string{}
 	for _, p := range packages() {
 		exports[p.ImportPath] = p.Export
@@ -58,10 +59,18 @@ func exportedAPI(t *testing.T) (lines []string) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		d := describer{pkg: loaded}
-		for _, name := range loaded.Scope().Names() {
-			if token.IsExported(name) {
-				d.object(loaded.Scope().Lookup(name))
+		public = append(public, loaded)
+	}
+	return public
+}
+
+// describe returns the lines for the package-level names and the methods that are wanted.
+func describe(public []*types.Package, wanted func(types.Object) bool) (lines []string) {
+	for _, p := range public {
+		d := describer{pkg: p, wanted: wanted}
+		for _, name := range p.Scope().Names() {
+			if o := p.Scope().Lookup(name); o.Exported() && wanted(o) {
+				d.object(o)
 			}
 		}
 		lines = append(lines, d.lines...)
@@ -70,8 +79,9 @@ func exportedAPI(t *testing.T) (lines []string) {
 }
 
 type describer struct {
-	pkg   *types.Package
-	lines []string
+	pkg    *types.Package
+	wanted func(types.Object) bool
+	lines  []string
 }
 
 func (d *describer) add(format string, args ...any) {
@@ -134,7 +144,7 @@ func (d *describer) named(name string, t types.Type) {
 		if types.NewMethodSet(t).Lookup(m.Obj().Pkg(), m.Obj().Name()) != nil {
 			receiver = name
 		}
-		if m.Obj().Exported() {
+		if d.wanted(m.Obj()) {
 			d.add("method (%s) %s%s", receiver, m.Obj().Name(), d.text(m.Type())[len("func"):])
 		}
 	}
