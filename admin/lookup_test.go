@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/internal/engine"
+	lifetime "github.com/weir/weir/internal/request"
 	"github.com/weir/weir/keying"
 )
 
@@ -180,7 +181,7 @@ func TestALimitBySessionNeedsThePort(t *testing.T) {
 		t.Fatal(err)
 	}
 	datagram := engine.Input{Addr: netip.MustParseAddr("192.0.2.1"), Session: keying.ID("session", "192.0.2.1:4000").Key()}
-	(*engine.Snapshot)(gate.Snapshot()).Decide(t.Context(), &datagram)
+	lifetime.Admit(t.Context(), (*engine.Snapshot)(gate.Snapshot()), &datagram, nil)
 	r := &rig{TB: t, handler: h}
 	r.call("lookup", `{"client":"192.0.2.1"}`, 200, `"needs":["session"]`)
 	r.call("lookup", `{"client":"192.0.2.1:4000"}`, 200, `"refused":true`)

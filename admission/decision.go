@@ -57,7 +57,12 @@ type Request struct {
 func (r *Request) input(in *engine.Input) *engine.Input {
 	in.Addr, in.Route, in.Cost, in.At, in.Quota = r.Addr, r.Route, r.Cost, int64(r.At), (*engine.Quota)(r.Quota)
 	in.Endpoint.Name = r.Endpoint
-	in.Critical, in.Normal = r.Class == Critical, r.Class == Normal
+	switch r.Class {
+	case Critical:
+		in.Class = engine.AsCritical
+	case Normal:
+		in.Class = engine.AsNormal
+	}
 	in.Measure, in.Verified, in.Keep, in.Cached = r.Quota != nil, r.Verified, r.Keep, r.Cached
 	return in
 }

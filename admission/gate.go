@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/internal/option"
+	"github.com/weir/weir/internal/request"
 	"github.com/weir/weir/internal/seclog"
 )
 
@@ -86,7 +87,7 @@ func (g *Gate) Admit(r Request) (Ticket, Decision) { return g.Snapshot().Admit(&
 // or before ctx's deadline is refused at once, and a waiter is refused when ctx
 // ends. A refusal has spent nothing.
 func (g *Gate) Wait(ctx context.Context, r Request) (Ticket, Decision) {
-	t, d := g.engine.Current().Decide(ctx, r.input(new(engine.Input)))
+	t, d := request.Admit(ctx, g.engine.Current(), r.input(new(engine.Input)), nil)
 	return Ticket(t), decision(d)
 }
 
@@ -170,7 +171,7 @@ type Snapshot engine.Snapshot
 
 // Admit is [Gate.Admit] under this version of the policy. It does not keep r.
 func (s *Snapshot) Admit(r *Request) (Ticket, Decision) {
-	t, d := (*engine.Snapshot)(s).Decide(nil, r.input(new(engine.Input))) //nolint:staticcheck // nil is how a request says that it cannot wait
+	t, d := request.Admit(nil, (*engine.Snapshot)(s), r.input(new(engine.Input)), nil) //nolint:staticcheck // nil is how a request says that it cannot wait
 	return Ticket(t), decision(d)
 }
 

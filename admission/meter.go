@@ -1,13 +1,15 @@
 package admission
 
-import "github.com/weir/weir/internal/engine"
+import (
+	"github.com/weir/weir/internal/request"
+)
 
 // Spend charges n to the limits whose Unit is unit, all or none. The limits by
 // identity use what has been given to Identify. Calls add up, and with an n of 0
 // Spend only checks that something is left. After a refusal the work must stop.
 //
 // An estimate stays spent unless [Ticket.Settle] corrects it.
-func (t Ticket) Spend(unit string, n int) Decision { return decision(engine.Ticket(t).Spend(unit, n)) }
+func (t Ticket) Spend(unit string, n int) Decision { return decision(request.Ticket(t).Spend(unit, n)) }
 
 // Settle replaces what the request has spent of a unit, if anything, with the
 // actual amount. It gives back the rest of an estimate, or charges what is missing
@@ -16,18 +18,18 @@ func (t Ticket) Spend(unit string, n int) Decision { return decision(engine.Tick
 //
 // It refuses nobody: that is what Spend does, before the work. It works after
 // Done too. Only its first call counts, until the next Spend.
-func (t Ticket) Settle(unit string, actual int) { engine.Ticket(t).Settle(unit, actual) }
+func (t Ticket) Settle(unit string, actual int) { request.Ticket(t).Settle(unit, actual) }
 
 // Refund gives back what the request has cost its limits by identity, as when a
 // later limit has refused it or the server has failed it. What it has cost the
 // limits by source stays spent, so that such requests are not free to send.
-func (t Ticket) Refund() { engine.Ticket(t).Refund() }
+func (t Ticket) Refund() { request.Ticket(t).Refund() }
 
 // Quotas returns what the request has left of each rate and window that it has
 // met so far, shadowed ones too. The ticket must come from a request with Keep, if
 // its route has no limit by identity or with a unit.
 func (t Ticket) Quotas() (quotas []Quota) {
-	for _, q := range engine.Ticket(t).Quotas() {
+	for _, q := range request.Ticket(t).Quotas() {
 		quotas = append(quotas, Quota(q))
 	}
 	return quotas
@@ -36,7 +38,7 @@ func (t Ticket) Quotas() (quotas []Quota) {
 // WouldRefuse returns the refusals that shadow mode has spared the request so
 // far. It tells an application which of its customers a new limit would hit.
 func (t Ticket) WouldRefuse() (refusals []Decision) {
-	for _, d := range engine.Ticket(t).WouldRefuse() {
+	for _, d := range request.Ticket(t).WouldRefuse() {
 		refusals = append(refusals, decision(d))
 	}
 	return refusals

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/request"
 	"github.com/weir/weir/keying"
 )
 
@@ -16,7 +17,7 @@ import (
 //
 // A request that holds nothing and needs nothing gets the zero Ticket. Its
 // methods do nothing, and only a Refuse refuses.
-type Ticket engine.Ticket
+type Ticket request.Ticket
 
 // Needs says which of a ticket's methods can have an effect, so that a guard
 // does only the work that the request's route calls for.
@@ -29,7 +30,7 @@ type Needs struct {
 
 // Needs returns what the request's route can make use of.
 func (t Ticket) Needs() Needs {
-	needs := engine.Ticket(t).Needs
+	needs := request.Ticket(t).Needs
 	return Needs{needs(engine.NeedIdentity), needs(engine.NeedVerdict), needs(engine.NeedOutcome), needs(engine.NeedContext)}
 }
 
@@ -39,7 +40,7 @@ func (t Ticket) Needs() Needs {
 // corrects its charge. After a refusal the work must stop, and Done is
 // still due.
 func (t Ticket) Identify(ids ...keying.Identity) Decision {
-	return decision(engine.Ticket(t).Identify(ids))
+	return decision(request.Ticket(t).Identify(ids))
 }
 
 // Enter moves the request to another route, or with "" out of any, for routers
@@ -52,7 +53,7 @@ func (t Ticket) Identify(ids ...keying.Identity) Decision {
 // ticket, with the new route's Needs. After a refusal the work must stop, and
 // Done is still due.
 func (t Ticket) Enter(route string) (Ticket, Decision) {
-	entered, d := engine.Ticket(t).Enter(route)
+	entered, d := request.Ticket(t).Enter(route)
 	return Ticket(entered), decision(d)
 }
 
@@ -63,50 +64,50 @@ func (t Ticket) Enter(route string) (Ticket, Decision) {
 // With more, an Unrecognised answer is not final: nothing is counted or
 // charged, and the caller asks again when it has more bytes, or without more.
 func (t Ticket) Sniff(first []byte, more bool) (Hint, Decision) {
-	h, d := engine.Ticket(t).Sniff(first, more)
+	h, d := request.Ticket(t).Sniff(first, more)
 	return Hint{SniffVerdict(h.Verdict), h.Host, h.Key}, decision(d)
 }
 
 // Refuse counts, logs and reports to observers a refusal that a guard has made
 // itself after Admit. Done is still due, and will not count it as a failure.
 func (t Ticket) Refuse(reason Reason) Decision {
-	return decision(engine.Ticket(t).Refuse(engine.Reason(reason), false))
+	return decision(request.Ticket(t).Refuse(engine.Reason(reason), false))
 }
 
 // RefuseSoftly is Refuse for a rule that shadow mode relaxes. If the policy's
 // mode or the kill switch says so, the refusal is only counted and the decision
 // admits.
 func (t Ticket) RefuseSoftly(reason Reason) Decision {
-	return decision(engine.Ticket(t).Refuse(engine.Reason(reason), true))
+	return decision(request.Ticket(t).Refuse(engine.Reason(reason), true))
 }
 
 // Succeed gives the verdict that the request did not fail. Its failure budgets
 // get their held tokens and their concurrency slots back.
-func (t Ticket) Succeed() { engine.Ticket(t).Judge(false) }
+func (t Ticket) Succeed() { request.Ticket(t).Judge(false) }
 
 // Fail gives the verdict that the request failed. Each of its failure budgets
 // spends the token it holds, and frees its concurrency slot. Only the first
 // verdict on a hold counts.
-func (t Ticket) Fail() { engine.Ticket(t).Judge(true) }
+func (t Ticket) Fail() { request.Ticket(t).Judge(true) }
 
 // Release frees the request's slots in the policy's Limits, so that a
 // long stream does not crowd out short requests. It keeps the slots of the
 // route's own limits, and the holds that await a verdict.
-func (t Ticket) Release() { engine.Ticket(t).Release() }
+func (t Ticket) Release() { request.Ticket(t).Release() }
 
 // Report says how the work ended, for the statistics. A route's first request
 // that ends OK without having supplied the route's identity is logged, since
 // that limit is then not being enforced.
-func (t Ticket) Report(o Outcome) { engine.Ticket(t).Report(engine.Outcome(o)) }
+func (t Ticket) Report(o Outcome) { request.Ticket(t).Report(engine.Outcome(o)) }
 
 // Done runs the settle stage and frees everything that the request holds.
 // Defer it. A request that has had no verdict counts as a failure, as befits a
 // panic or an abort, unless weir itself refused it.
-func (t Ticket) Done() { engine.Ticket(t).Done() }
+func (t Ticket) Done() { request.Ticket(t).Done() }
 
 // Context returns a copy of parent that is cancelled when the brake stops this
 // request's work, with a [*BrakeError] as its cause, and at Done. If the brake
 // cannot stop the work, it returns parent.
 func (t Ticket) Context(parent context.Context) context.Context {
-	return engine.Ticket(t).Context(parent)
+	return request.Ticket(t).Context(parent)
 }

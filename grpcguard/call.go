@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/internal/endpoint"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/guard"
+	"github.com/weir/weir/internal/request"
 )
 
 // A call is an admitted call's way through one guard, and is its context. It is
@@ -55,6 +56,11 @@ func (c *call) outwards(yield func(*call) bool) {
 	}
 }
 
+func guardsOf(ctx context.Context) guard.Chain[*call] { return callOf(ctx).outwards }
+
+// Carried implements [guard.Guarded].
+func (c *call) Carried() (request.Ticket, *guard.Carrier) { return c.Ticket, &c.Carrier }
+
 // serve runs handle if the call is admitted, and settles the call by its error.
 // With keep, the call gets a ticket even if it holds nothing.
 func (g *Guard) serve(ctx context.Context, method string, keep bool, handle func(*call) error) error {
@@ -63,7 +69,7 @@ func (g *Guard) serve(ctx context.Context, method string, keep bool, handle func
 	in := engine.Input{Addr: g.client(ctx, r), Route: c.route.Name, Endpoint: endpoint.Request{Name: method}, Keep: keep}
 	var d engine.Decision
 	c.Context = ctx
-	c.Ticket, d = r.snapshot.Decide(ctx, &in)
+	c.Ticket, d = request.Admit(ctx, r.snapshot, &in, nil)
 	defer c.Leave()
 
 	if d.Admitted() {
@@ -85,12 +91,13 @@ func (g *Guard) serve(ctx context.Context, method string, keep bool, handle func
 	return c.finish(err)
 }
 
-// check returns the error for a decision that refuses, and otherwise nil.
+// check returns the error for a decision that refuses. Otherwise it returns nil, and c
+// may be nil.
 func (c *call) check(d engine.Decision) error {
 	if d.Admitted() {
 		return nil
 	}
-	judge(c, false) // whatever its code, weir's own refusal is no failure
+	guardsOf(c).Judge(false) // whatever its code, weir's own refusal is no failure
 	r := newRefusal(d)
 	c.refusal.Store(r)
 	return r.err

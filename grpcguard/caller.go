@@ -4,15 +4,13 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"slices"
-	"strings"
-	"unicode"
 
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
+	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/keying"
+	"github.com/weir/weir/internal/guard"
 )
 
 // client returns the address that a call is limited as.
@@ -35,40 +33,26 @@ func (g *Guard) client(ctx context.Context, r *rules) netip.Addr {
 
 // identifyByMetadata runs the identity stage on what the policy says to read.
 func (c *call) identifyByMetadata() engine.Decision {
-	if len(c.rules.Identities) == 0 || !c.Ticket.Needs(engine.NeedIdentity) {
-		return engine.Decision{}
-	}
-	ids := make([]keying.Identity, 0, 4)
-	for _, source := range c.rules.Identities {
-		values := slices.Compact(metadata.ValueFromIncomingContext(c.Context, source.Metadata))
-		if len(values) > 1 {
-			// The handler might believe one value while another is charged.
-			if d := c.Ticket.Refuse(engine.Malformed, true); !d.Admitted() {
-				return d
+	_, d := guard.ReadIdentities(c.rules.snapshot, c.Ticket, c.rules.readings[c.route.Name], func(src *Source) (claim guard.Claim) {
+		for _, value := range metadata.ValueFromIncomingContext(c.Context, src.Metadata) {
+			if src.Bearer {
+				claim.Add(guard.Credentials(value, "Bearer"))
+			} else {
+				claim.Add(value, true)
 			}
 		}
-		var value string
-		if len(values) > 0 {
-			value = strings.TrimSpace(values[0])
-		}
-		if source.Bearer {
-			value = bearerToken(value)
-		}
-		if value != "" || !source.Optional {
-			ids = append(ids, keying.Secret(source.Name, value))
-		}
-	}
-	return c.Ticket.Identify(ids)
+		return claim
+	})
+	return d
 }
 
-// bearerToken returns "" for any other scheme. It takes a token with no scheme, as
-// many servers do.
-func bearerToken(authorization string) string {
-	switch end := strings.IndexFunc(authorization, unicode.IsSpace); {
-	case end < 0:
-		return authorization
-	case strings.EqualFold(authorization[:end], "bearer"):
-		return strings.TrimSpace(authorization[end:])
+func (r *rules) install(s *admission.Snapshot) {
+	var all []guard.Reading[Source]
+	for _, id := range r.Identities {
+		all = append(all, guard.Reading[Source]{Name: id.Name, Source: id.Source, Optional: id.Optional})
 	}
-	return ""
+	r.snapshot, r.readings = (*engine.Snapshot)(s), map[string][]guard.Reading[Source]{}
+	for _, rt := range r.snapshot.Routes() {
+		r.readings[rt.Name] = guard.ReadingsFor(rt, all)
+	}
 }

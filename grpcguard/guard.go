@@ -41,6 +41,7 @@ type Guard struct {
 type rules struct {
 	*grpcpolicy.Rules
 	snapshot *engine.Snapshot
+	readings map[string][]guard.Reading[Source] // by route
 }
 
 // New returns a guard that enforces c. It takes the options of package admission.
@@ -51,7 +52,7 @@ func New(c Config, opts ...admission.Option) (*Guard, error) {
 		own, policy := grpcpolicy.Compile(&c, faults)
 		return &rules{Rules: own}, policy
 	}
-	g.core.Install = func(r *rules, s *admission.Snapshot) { r.snapshot = (*engine.Snapshot)(s) }
+	g.core.Install = (*rules).install
 	protocol := grpcpolicy.Protocol
 	protocol.Stats = func(s *admission.Stats) { s.UntrustedHeaders = g.untrusted.Load() }
 	if err := g.core.Start(protocol, c, opts); err != nil {

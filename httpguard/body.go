@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/request"
 )
 
 // On HTTP/1 a read deadline belongs to the socket. The server clears it at the
@@ -124,7 +125,7 @@ func abandonBody(w http.ResponseWriter, r *http.Request, v *visit) {
 // A body enforces a route's bounds on a request's body as it is read.
 type body struct {
 	source      io.ReadCloser
-	ticket      engine.Ticket
+	ticket      request.Ticket
 	length      int64 // declared, or -1
 	admitted    time.Time
 	readTimeout time.Duration // the server's
@@ -141,7 +142,7 @@ type body struct {
 	err      error // why it was cut
 }
 
-func newBody(w http.ResponseWriter, r *http.Request, rt *route, t engine.Ticket) *body {
+func newBody(w http.ResponseWriter, r *http.Request, rt *route, t request.Ticket) *body {
 	b := &body{source: r.Body, ticket: t, length: r.ContentLength, admitted: time.Now(), readTimeout: readTimeout(r), http1: r.ProtoMajor == 1}
 	b.conn, _ = ability[deadliner](w)
 	if b.http1 {

@@ -30,7 +30,7 @@ func TestZeroConfigEnforcesTheDefaults(t *testing.T) {
 	s.want(200, "GET /", from("198.51.100.1"))
 }
 
-func TestARequestCostsOneAllocationAndItsHeadersAnother(t *testing.T) {
+func TestARequestCostsOneAllocationAndItsHeadersTwo(t *testing.T) {
 	oneLimit := shared(window("address", admission.ByAddress, 5000))
 	oneLimit.WriteTimeout = budget.None
 	with := func(h ...httpguard.QuotaHeaders) httpguard.Config { return httpguard.Config{QuotaHeaders: h} }
@@ -43,8 +43,8 @@ func TestARequestCostsOneAllocationAndItsHeadersAnother(t *testing.T) {
 		"zero config":           {want: 1},
 		"metrics":               {config: oneLimit, metrics: true, want: 1},
 		"a brake":               {metrics: true, braked: true, want: 1},
-		"X-RateLimit":           {config: with(httpguard.XRateLimit), metrics: true, want: 2},
-		"everything":            {config: with(httpguard.XRateLimit, httpguard.IETFDraft12), metrics: true, braked: true, want: 2},
+		"X-RateLimit":           {config: with(httpguard.XRateLimit), metrics: true, want: 3},
+		"everything":            {config: with(httpguard.XRateLimit, httpguard.IETFDraft12), metrics: true, braked: true, want: 3},
 		"a route with patterns": {config: routes(httpguard.Route{Name: "items", Match: []string{"/items/{id}"}}), want: 1},
 	} {
 		for _, r := range []*http.Request{request("GET /items/7", from("2001:db8::7")), request("PUT /other", sized(10))} {

@@ -2,7 +2,6 @@ package httpguard
 
 import (
 	"net/http"
-	"sync"
 
 	"github.com/weir/weir/keying"
 )
@@ -16,26 +15,21 @@ import (
 // It looks nothing up, so it can run on a credential before the database does,
 // and its answer does not reveal whether the credential or resource exists.
 func Identify(w http.ResponseWriter, r *http.Request, ids ...keying.Identity) bool {
-	for v := range visitOf(r).outwards {
-		if !v.identify(w, r, ids) {
-			return false
-		}
+	for v := range guardsOf(r) {
+		v.checkAgainstRead(ids)
 	}
-	return true
+	refuser, d := guardsOf(r).Identify(ids)
+	return refuser.conclude(w, r, d)
 }
 
 // Fail spends the failure budgets that r holds, whatever its status will be.
 // Call it before writing the response: only the first verdict counts.
-func Fail(r *http.Request) {
-	for v := range visitOf(r).outwards {
-		v.Ticket.Judge(true)
-	}
-}
+func Fail(r *http.Request) { guardsOf(r).Judge(true) }
 
 // Succeed gives back the failure budgets that r holds, whatever its status will
 // be. Call it as soon as the credential is known to be good, so that slow work
 // does not hold up the client's other attempts.
-func Succeed(r *http.Request) { visitOf(r).acquit() }
+func Succeed(r *http.Request) { guardsOf(r).Judge(false) }
 
 // Release frees r's slots in the guard-wide limits, so that a long stream does not
 // crowd out short requests. It keeps those of the route's own limits, which is
@@ -43,26 +37,9 @@ func Succeed(r *http.Request) { visitOf(r).acquit() }
 //
 // An auto limit needs no such call, since it sees a response being flushed or
 // hijacked. Release takes the request out of its care altogether.
-func Release(r *http.Request) {
-	for v := range visitOf(r).outwards {
-		v.Ticket.Release()
-	}
-}
+func Release(r *http.Request) { guardsOf(r).Release() }
 
 // Hold keeps r's slots after its handler returns, for work that outlives an
 // early acknowledgement, until done is called. Call Hold before the handler
 // returns. Calling done again does nothing.
-func Hold(r *http.Request) (done func()) {
-	var held []*visit
-	for v := range visitOf(r).outwards {
-		if v.owner.Join() {
-			v.owner.held.Store(true)
-			held = append(held, v.owner)
-		}
-	}
-	return sync.OnceFunc(func() {
-		for _, v := range held {
-			v.Leave()
-		}
-	})
-}
+func Hold(r *http.Request) (done func()) { return guardsOf(r).Hold() }

@@ -83,7 +83,8 @@ func (s *limitSettings) middleware(call string, c Config, opts []admission.Optio
 	return func(next http.Handler) http.Handler {
 		return g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			// The key is this limit's alone, so other guards do not hear of it.
-			if s.cors && isPreflight(r) || visitOf(r).identify(w, r, []keying.Identity{keying.Secret("key", s.key(r))}) {
+			v := visitOf(r)
+			if s.cors && isPreflight(r) || v.conclude(w, r, v.Ticket.Identify([]keying.Identity{keying.Secret("key", s.key(r))})) {
 				next.ServeHTTP(w, r)
 			}
 		}))

@@ -113,10 +113,10 @@ func TestPreflightsHaveTheirOwnBudgetAndABrowserCanReadTheRefusal(t *testing.T) 
 	s.want(429, "OPTIONS /", preflight)
 }
 
-func TestLimitAllocatesOnce(t *testing.T) {
+func TestLimitAllocatesItsWriterAndItsHeadersText(t *testing.T) {
 	h := httpguard.Limit(5000, time.Hour)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	w, r := httptest.NewRecorder(), request("GET /")
-	equal(t, "allocations", leastAllocs(func() { clear(w.Header()); h.ServeHTTP(w, r) }), 1)
+	equal(t, "allocations", leastAllocs(func() { clear(w.Header()); h.ServeHTTP(w, r) }), 2)
 }
 
 func TestAnOptionInTheWrongPlaceIsNamedWithItsSetting(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/weir/weir/admission"
-	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/gateset"
+	"github.com/weir/weir/internal/guard"
 	"github.com/weir/weir/internal/plan"
 	"github.com/weir/weir/keying"
 )
@@ -16,39 +16,24 @@ import (
 // routes have none. One with an advertised or a shadowed limit has, so that its
 // requests get a ticket for the handler to inspect.
 type metering struct {
-	reads      []reading
-	piece      int // the most bytes of a body to charge at once; 0 if they are not counted
-	advertises bool
-}
-
-// A reading is an identity that the guard reads, and the route's limits by it.
-type reading struct {
-	name   string
-	source Source
-	limits []*engine.Limit
+	reads []guard.Reading[Source]
+	piece int // the most bytes of a body to charge at once; 0 if they are not counted
 }
 
 // planMetering fills in s.metering, once the gate has the policy.
 func (s *rules) planMetering() {
-	defined, names := gateset.Limits(s.guard.Gate()), slices.Sorted(maps.Keys(s.sources))
+	var readings []guard.Reading[Source]
+	for _, name := range slices.Sorted(maps.Keys(s.sources)) {
+		readings = append(readings, guard.Reading[Source]{Name: name, Source: s.sources[name], Optional: s.sources[name].Optional})
+	}
+	defined := gateset.Limits(s.guard.Gate())
 	for _, rt := range s.snapshot.Routes() {
-		limits := slices.Concat(append(slices.Collect(maps.Values(rt.Units)), rt.Source, rt.Identity)...)
-		m, shadowed := metering{advertises: rt.Advertises}, slices.ContainsFunc(limits, func(l *plan.Limit) bool { return l.Shadow })
-		for _, name := range names {
-			read := reading{name: name, source: s.sources[name]}
-			for _, l := range limits {
-				if l.Identity == name || l.Needs(name) {
-					read.limits = append(read.limits, s.snapshot.Limit(l.Name))
-				}
-			}
-			if read.limits != nil {
-				m.reads = append(m.reads, read)
-			}
-		}
+		m := metering{reads: guard.ReadingsFor(rt, readings)}
 		for _, l := range rt.Units[plan.Bytes] {
 			m.piece = smallerPiece(m.piece, pieceFor(defined[l.Name]))
 		}
-		if m.advertises || shadowed || m.reads != nil || m.piece > 0 {
+		shadowed := slices.ContainsFunc(rt.Source, func(l *plan.Limit) bool { return l.Shadow })
+		if rt.Advertises || shadowed || m.reads != nil || m.piece > 0 {
 			if s.metering == nil {
 				s.metering = map[string]*metering{}
 			}
@@ -76,62 +61,30 @@ func (s *rules) meteringOf(rt *route) *metering {
 
 func (m *metering) countsBytes() bool { return m != nil && m.piece > 0 }
 
-func (m *metering) advertised() bool { return m != nil && m.advertises }
-
-// A tab is what a guard knows of a metered request, besides its ticket.
-type tab struct {
-	read  []keying.Identity // by the guard
-	bytes *byteMeter        // or nil
-}
-
-// meter returns next, behind whatever m asks for.
-func (v *visit) meter(m *metering, next http.Handler) http.Handler {
-	if m == nil || m.reads == nil && m.piece == 0 {
-		return next
-	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if v.owner.tab == nil {
-			v.owner.tab = new(tab)
+// meter does what m asks for before the handler, and reports whether that may run.
+func (v *visit) meter(w http.ResponseWriter, m *metering) bool {
+	if m.reads != nil {
+		ids, d := guard.ReadIdentities(v.rules.snapshot, v.Ticket, m.reads, func(src *Source) guard.Claim {
+			return src.read(&v.request, v.route, v.rules.patterns.Ignores)
+		})
+		if v.owner.read != nil {
+			ids = slices.Concat(*v.owner.read, ids)
 		}
-		switch t := v.owner.tab; {
-		case !v.readIdentities(w, r, m.reads):
-		case m.piece == 0:
-			next.ServeHTTP(w, r)
-		case t.bytes != nil: // Wrap counts them already, and charges this route's limits too
-			t.bytes.shrink(m.piece)
-			next.ServeHTTP(w, r)
-		default:
-			t.bytes = newByteMeter(v, w, r, m.piece)
-			t.bytes.serve(next)
-		}
-	})
-}
-
-// readIdentities charges the identities that the policy finds in r, all or none.
-func (v *visit) readIdentities(w http.ResponseWriter, r *http.Request, reads []reading) bool {
-	s, ids := v.rules, make([]keying.Identity, 0, len(reads))
-	for i := range reads {
-		read := &reads[i]
-		switch c := read.source.read(r, v.route, s.patterns.Ignores); {
-		case c.malformed && slices.ContainsFunc(read.limits, s.snapshot.Enforces):
-			return v.conclude(w, r, v.Ticket.Refuse(engine.Malformed, false))
-		case c.malformed: // a shadowed limit must not refuse anybody
-		case !c.found && read.source.Path != "": // this pattern has no such wildcard
-		case c.value != "" || !read.source.Optional:
-			ids = append(ids, keying.Secret(read.name, c.value))
+		v.owner.read = &ids
+		if !v.conclude(w, &v.request, d) {
+			return false
 		}
 	}
-	if len(ids) == 0 {
-		return true
+	if m.piece > 0 {
+		v.countBytes(m.piece)
 	}
-	v.owner.tab.read = append(v.owner.tab.read, ids...)
-	return v.conclude(w, r, v.Ticket.Identify(ids))
+	return true
 }
 
 // identityRead returns the identity that v's guard has read under name.
 func (v *visit) identityRead(name string) (_ keying.Identity, ok bool) {
-	if t := v.owner.tab; t != nil {
-		for _, id := range t.read {
+	if read := v.owner.read; read != nil {
+		for _, id := range *read {
 			if id.Name() == name {
 				return id, true
 			}

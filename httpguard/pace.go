@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"sync/atomic"
 
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/guard"
@@ -13,68 +12,43 @@ import (
 // This file tells auto limits when a request's pace is not the server's: its answer
 // streams, or it waits for its client.
 
-// pacedVisit returns w's visit if that meets an auto limit, and otherwise nil.
-func (w *writer) pacedVisit() *visit {
-	if v, ok := w.listener.(*visit); ok && v.Ticket.Needs(engine.NeedPace) {
-		return v
-	}
-	return nil
-}
+func (w *writer) isPaced() bool { return w.visit != nil && w.visit.Ticket.Needs(engine.NeedPace) }
 
 func (w *writer) stream() {
-	if v := w.pacedVisit(); v != nil && !w.streams {
+	if w.isPaced() && !w.streams {
 		w.streams = true
-		v.Ticket.Stream()
+		w.visit.Ticket.Stream()
 	}
 }
 
 // awaitClient begins to time one write, unless nothing depends on that. Work that is
 // held goes on however slowly the client reads.
 func (w *writer) awaitClient() *guard.ClientWait {
-	v := w.pacedVisit()
-	if v == nil || v.owner.held.Load() {
+	if !w.isPaced() || w.visit.owner.IsHeld() {
 		return nil
 	}
-	if v.writes == nil {
-		v.writes = guard.NewAnswerWait(v.Ticket)
+	t := w.visit.writeTimer()
+	if t.client == nil {
+		t.client = guard.NewAnswerWait(w.visit.Ticket)
 	}
-	v.writes.Begin()
-	return v.writes
+	t.client.Begin()
+	return t.client
 }
 
 // A timedBody notes how long the handler waits for it. If a slow one finds no slot once
 // it has come, its last read fails.
 type timedBody struct {
-	source  io.ReadCloser
-	wait    *guard.ClientWait
-	left    int64 // of its declared length; negative if it has none
-	refusal atomic.Pointer[engine.Decision]
+	source io.ReadCloser
+	flow   *flow
+	wait   *guard.ClientWait
+	left   int64 // of its declared length; negative if it has none
 }
-
-var errUploadRefused = errors.New("httpguard: the request was refused while its body was on its way")
 
 func (v *visit) timeUpload() {
 	if r := &v.request; r.Body != nil && r.Body != http.NoBody {
-		v.upload = &timedBody{source: r.Body, wait: guard.NewUploadWait(v.Ticket), left: r.ContentLength}
-		r.Body = v.upload
+		r.Body = &timedBody{r.Body, v.flow(), guard.NewUploadWait(v.Ticket), r.ContentLength}
 	}
 }
-
-// refuseUpload answers in place of the handler, which would blame the failed read on
-// the client.
-func (v *visit) refuseUpload() {
-	w := v.writer.ResponseWriter
-	v.writer.ResponseWriter = unsent{http.Header{}}
-	w.Header().Del("Content-Encoding")
-	v.rules.refuse(w, &v.request, v.route, *v.upload.refusal.Load(), engine.Quota{})
-}
-
-// unsent takes the answer of a handler whose request has been refused.
-type unsent struct{ header http.Header }
-
-func (u unsent) Header() http.Header     { return u.header }
-func (unsent) WriteHeader(int)           {}
-func (unsent) Write([]byte) (int, error) { return 0, errUploadRefused }
 
 // untimed returns the body inside any that guards further out have put around it.
 func untimed(body io.ReadCloser) io.ReadCloser {
@@ -85,8 +59,8 @@ func untimed(body io.ReadCloser) io.ReadCloser {
 }
 
 func (b *timedBody) Read(p []byte) (int, error) {
-	if b.refusal.Load() != nil {
-		return 0, errUploadRefused
+	if err := b.flow.refused(); err != nil {
+		return 0, err
 	}
 	b.wait.Begin()
 	n, err := b.source.Read(p)
@@ -95,9 +69,8 @@ func (b *timedBody) Read(p []byte) (int, error) {
 		b.wait.End()
 		return n, err
 	}
-	if d := b.wait.Complete(); !d.Admitted() {
-		b.refusal.Store(new(d))
-		return 0, errUploadRefused
+	if refusal := b.flow.hear(b.wait.Complete()); refusal != nil {
+		return 0, refusal
 	}
 	return n, err
 }

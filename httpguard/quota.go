@@ -1,18 +1,18 @@
 package httpguard
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/request"
 )
 
 // QuotaHeaders names a family of response headers that describe a rate or a
@@ -64,7 +64,8 @@ var (
 func compileQuotaHeaders(names []QuotaHeaders, faults *fault.List) (styles quotaStyles) {
 	known := map[QuotaHeaders]quotaStyles{XRateLimit: xStyle, IETFDraft11: draft11Style, IETFDraft12: draft12Style}
 	for i, name := range names {
-		if styles |= known[name]; known[name] == 0 {
+		styles |= known[name]
+		if known[name] == 0 {
 			faults.Addf(fmt.Sprintf("quota_headers[%d]", i), "%.64q: want x-ratelimit, ietf-draft-11 or ietf-draft-12", name)
 		}
 	}
@@ -74,64 +75,101 @@ func compileQuotaHeaders(names []QuotaHeaders, faults *fault.List) (styles quota
 	return styles
 }
 
-// A quotaWriter sends one set of quota headers, whatever the handler adds. With
-// the values of its X-RateLimit headers, it is one allocation.
-type quotaWriter struct {
-	writer
-	styles quotaStyles
-	early  http.Header // as it was sent with a 1xx status
+// A quotaHeader is a guard's quota headers, which are written when the response begins.
+// By then the request has met all its limits, and a reverse proxy has copied its
+// upstream's headers.
+type quotaHeader struct {
+	rules    *rules
+	measured engine.Measured // at admission; a ticket knows better
+	values   [6]string       // to save their allocations
+	isDue    bool
 }
 
-// advertise puts an admitted request's quota, as measured at now, in the headers.
-func (s *rules) advertise(w http.ResponseWriter, q *engine.Quota, now int64) (qw *quotaWriter) {
-	var f fields
-	if s.headers&ietfStyles == 0 {
-		all := new(struct {
-			quotaWriter
-			smallRoom
-		})
-		qw, f = &all.quotaWriter, fields{all.values[:], all.buffer[:0]}
-	} else {
-		all := new(struct {
-			quotaWriter
-			room
-		})
-		qw, f = &all.quotaWriter, fields{all.values[:], all.buffer[:0]}
+// sendQuota runs before the final header is sent.
+func (w *writer) sendQuota(status int) {
+	q := w.quota
+	if q == nil || !q.isDue {
+		return
 	}
-	qw.ResponseWriter, qw.listener, qw.styles = w, qw, s.headers
-	if q.Size > 0 {
-		s.setQuota(w.Header(), &f, q, now, 0)
+	q.isDue = false
+	if v := w.visit; v != nil && v.Ticket != (request.Ticket{}) {
+		q.measured = v.Ticket.Quota()
 	}
-	return qw
+	styles, h := q.rules.headers, w.Header()
+	if status/100 == 3 {
+		(styles & ietfStyles).remove(h) // a client might hold back the request that follows
+		styles &^= ietfStyles
+	}
+	q.write(h, styles, 0)
 }
 
-// describe is advertise for a later stage, or for a refusal that has a wait.
-func (s *rules) describe(w http.ResponseWriter, q engine.Quota, wait time.Duration) {
-	if q.Size > 0 {
-		r := new(room)
-		s.setQuota(w.Header(), &fields{r.values[:], r.buffer[:0]}, &q, int64(s.guard.Gate().Now()), wait)
+// describeRefusal replaces the quota headers of all guards with those of a limit that
+// has refused r, if it has a quota.
+func (s *rules) describeRefusal(w http.ResponseWriter, r *http.Request, d engine.Decision, q engine.Measured) {
+	for v := range visitOf(r).outwards {
+		v.writer.dropQuota()
 	}
-}
-
-// setQuota leaves alone a quota of another guard's that has less left.
-func (s *rules) setQuota(h http.Header, f *fields, q *engine.Quota, now int64, wait time.Duration) {
-	if s.headers&xStyle != 0 && !hasLess(h[xRemaining], q.Remaining) {
-		h[xLimit] = f.number(int64(q.Size)).value()
-		h[xRemaining] = f.number(int64(q.Remaining)).value()
-		h[xReset] = f.number(seconds(s.guard.wall.sinceEpoch(now) + q.Reset)).value()
-		h[xPolicy] = f.valueOf(q.Limit)
-	}
-	if s.headers&ietfStyles != 0 && !hasLess(h[ietfLevel], q.Remaining) {
-		left, window := `";a=`, ";w="
-		if s.headers&draft11Style != 0 {
-			left, window = `";r=`, ";t="
+	for w := w; w != nil; w = unwrap(w) { // a guard that gave no ticket is not among those
+		if own, ok := w.(interface{ self() *writer }); ok {
+			own.self().dropQuota()
 		}
-		if wait == 0 {
-			wait = s.untilMore(q)
-		}
-		h[ietfLevel] = f.text(`"`, q.Limit, left).number(int64(q.Remaining)).text(window).number(seconds(wait)).value()
-		h[ietfPolicy] = f.text(`"`, q.Limit, `";q=`).number(int64(q.Size)).text(";w=").number(max(seconds(q.Period), 1)).value()
 	}
+	(xStyle | ietfStyles).remove(w.Header())
+	if q.Limit == d.Limit {
+		(&quotaHeader{rules: s, measured: q}).write(w.Header(), s.headers, d.RetryAfter)
+	}
+}
+
+func (w *writer) dropQuota() {
+	if w.quota != nil {
+		w.quota.isDue = false
+	}
+}
+
+// write leaves one set of each family: its own, unless the handler or a guard further
+// in has set one that has less left.
+func (qh *quotaHeader) write(h http.Header, styles quotaStyles, wait time.Duration) {
+	q, s := &qh.measured, qh.rules
+	setsX := styles&xStyle != 0 && q.Remaining <= keepTightest(h, xFamily)
+	setsIETF := styles&ietfStyles != 0 && q.Remaining <= keepTightest(h, ietfFamily)
+	if q.Size == 0 {
+		return
+	}
+	// The values are built end to end, and cut from one string.
+	var room [256]byte
+	var ends [4]int
+	b := room[:0]
+	if setsX {
+		for i, n := range [...]int64{int64(q.Size), int64(q.Remaining), seconds(s.guard.wall.sinceEpoch(q.At) + q.Reset)} {
+			b = strconv.AppendInt(b, n, 10)
+			ends[i] = len(b)
+		}
+	}
+	if setsIETF {
+		left, window := "a", "w"
+		if styles&draft11Style != 0 {
+			left, window = "r", "t"
+		}
+		b = appendItem(b, q.Limit, left, q.Remaining, window, seconds(cmp.Or(wait, s.untilMore(&q.Quota))))
+		ends[3] = len(b)
+		b = appendItem(b, q.Limit, "q", q.Size, "w", max(seconds(q.Period), 1))
+	}
+	all, v := string(b), &qh.values
+	if setsX {
+		v[0], v[1], v[2], v[3] = all[:ends[0]], all[ends[0]:ends[1]], all[ends[1]:ends[2]], q.Limit
+		h[xLimit], h[xRemaining], h[xReset], h[xPolicy] = v[0:1:1], v[1:2:2], v[2:3:3], v[3:4:4]
+	}
+	if setsIETF {
+		v[4], v[5] = all[ends[2]:ends[3]], all[ends[3]:]
+		h[ietfLevel], h[ietfPolicy] = v[4:5:5], v[5:6:6]
+	}
+}
+
+// appendItem appends "name";a=1;w=2 or the like.
+func appendItem(b []byte, name, countKey string, count int, timeKey string, seconds int64) []byte {
+	b = append(append(append(b, '"'), name...), '"', ';')
+	b = strconv.AppendInt(append(append(b, countKey...), '='), int64(count), 10)
+	return strconv.AppendInt(append(append(append(b, ';'), timeKey...), '='), seconds, 10)
 }
 
 // untilMore returns the time until the client has more of its quota than now.
@@ -143,50 +181,6 @@ func (s *rules) untilMore(q *engine.Quota) time.Duration {
 	others := float64(q.Size-q.Remaining-1) * float64(q.Period) / float64(q.Size)
 	return max(q.Reset-time.Duration(math.Ceil(others)), 1)
 }
-
-// fields builds header values in a room that has been allocated.
-type fields struct {
-	values []string
-	buffer []byte // the value being built
-}
-
-type (
-	smallRoom struct { // for XRateLimit alone
-		values [4]string
-		buffer [24]byte
-	}
-	room struct {
-		values [6]string
-		buffer [224]byte
-	}
-)
-
-func (f *fields) number(n int64) *fields {
-	f.buffer = strconv.AppendInt(f.buffer, n, 10)
-	return f
-}
-
-func (f *fields) text(parts ...string) *fields {
-	for _, part := range parts {
-		f.buffer = append(f.buffer, part...)
-	}
-	return f
-}
-
-// value ends a value. Its bytes are never written again, so they can be a string.
-func (f *fields) value() []string {
-	built := f.buffer
-	f.buffer = built[len(built):]
-	return f.valueOf(unsafe.String(&built[0], len(built)))
-}
-
-func (f *fields) valueOf(s string) []string {
-	value := f.values[:1:1]
-	value[0], f.values = s, f.values[1:]
-	return value
-}
-
-func hasLess(levels []string, than int) bool { return len(levels) > 0 && remainingIn(levels[0]) < than }
 
 // remainingIn returns the least that a header of either family says is left, or
 // the largest int if it does not say.
@@ -206,42 +200,14 @@ func remainingIn(level string) int {
 	return least
 }
 
-// finish tidies the headers of a handler that has written nothing.
-func (w *quotaWriter) finish() {
-	if w.finalStatus() == 0 {
-		w.respond(http.StatusOK)
+// keepTightest leaves at most one set of a family's headers, and returns what that says
+// is left, or the largest int.
+func keepTightest(h http.Header, family []string) int {
+	levels := h[family[0]]
+	if len(levels) == 0 {
+		return math.MaxInt
 	}
-}
-
-func (w *quotaWriter) respond(status int) {
-	h, styles := w.Header(), w.styles
-	if w.early != nil { // a reverse proxy clears the headers after a 1xx status
-		for _, name := range slices.Concat(xFamily, ietfFamily) {
-			if w.early[name] != nil {
-				h[name] = slices.Concat(w.early[name][:1], h[name])
-			}
-		}
-	} else if !isFinal(status) {
-		w.early = h.Clone()
-	}
-	if styles&xStyle != 0 {
-		keepTightest(h, xFamily)
-	}
-	if styles&ietfStyles != 0 {
-		keepTightest(h, ietfFamily)
-	}
-	if status/100 == 3 {
-		(styles & ietfStyles).remove(h) // a client might hold back the request that follows
-	}
-}
-
-// keepTightest leaves one set of a family's headers, where a reverse proxy has
-// added its upstream's.
-func keepTightest(h http.Header, family []string) {
-	levels, tightest := h[family[0]], 0
-	if len(levels) == 0 || len(levels) == 1 && len(h[family[1]]) < 2 {
-		return
-	}
+	tightest := 0
 	for i, level := range levels {
 		if remainingIn(level) < remainingIn(levels[tightest]) {
 			tightest = i
@@ -254,6 +220,7 @@ func keepTightest(h http.Header, family []string) {
 			delete(h, name)
 		}
 	}
+	return remainingIn(levels[tightest])
 }
 
 // A wallClock turns a gate's instants into Unix time. It looks at the system's

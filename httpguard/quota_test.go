@@ -13,14 +13,16 @@ import (
 	"github.com/weir/weir/httpguard"
 )
 
-func TestAHandlerCanEditOnlyItsOwnQuotaHeaders(t *testing.T) {
-	s := inMemory(t, perHour(9)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func TestAnEditOfOneResponsesQuotaHeadersReachesNoOther(t *testing.T) {
+	limited := perHour(9)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	s := inMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		limited.ServeHTTP(w, r)
 		for _, values := range w.Header() {
 			if r.URL.Path == "/edit" {
 				values[0] = "edited"
 			}
 		}
-	})))
+	}))
 	before := s.want(200, "GET /")
 	equal(t, "its own", s.want(200, "GET /edit", from("198.51.100.1")).header.Get("X-RateLimit-Limit"), "edited")
 	for _, h := range []http.Header{before.header, s.want(200, "GET /", from("198.51.100.2")).header} {

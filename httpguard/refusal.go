@@ -51,25 +51,23 @@ func statusOf(reason admission.Reason) int {
 }
 
 // refuse answers a request that d refuses.
-func (s *rules) refuse(w http.ResponseWriter, r *http.Request, rt *route, d engine.Decision, q engine.Quota) {
+func (s *rules) refuse(w http.ResponseWriter, r *http.Request, rt *route, d engine.Decision, q engine.Measured) {
 	reason := admission.Reason(d.Reason)
 	refusal := Refusal{
 		Status: statusOf(reason), Reason: reason, Route: rt.name, Limit: d.Limit,
 		RetryAfter: time.Duration(seconds(min(d.RetryAfter, maxRetryAfter))) * time.Second,
 	}
-	visitOf(r).acquit() // whatever its status, weir's own refusal is no failure
+	guardsOf(r).Judge(false) // whatever its status, weir's own refusal is no failure
 	abandonBody(w, r, visitOf(r))
 	for v := range visitOf(r).outwards {
-		if v.tab != nil && v.tab.bytes != nil {
-			v.tab.bytes.free.Store(true)
+		if f := v.writer.flow; f != nil {
+			f.free.Store(true)
 		}
 	}
 
 	h := w.Header()
 	if d.Limit != "" {
-		if (xStyle | ietfStyles).remove(h); q.Limit == d.Limit {
-			s.describe(w, q, d.RetryAfter)
-		}
+		s.describeRefusal(w, r, d, q)
 	}
 	if refusal.RetryAfter > 0 {
 		h["Retry-After"] = []string{strconv.FormatInt(seconds(refusal.RetryAfter), 10)}
@@ -83,7 +81,8 @@ func (s *rules) refuse(w http.ResponseWriter, r *http.Request, rt *route, d engi
 	}
 	if hook := s.guard.onRefuse; hook != nil {
 		noted := &writer{ResponseWriter: w}
-		if hook(noted.exposed(), r, refusal); noted.finalStatus() != 0 {
+		hook(noted.exposed(), r, refusal)
+		if noted.finalStatus() != 0 {
 			return
 		}
 	}

@@ -89,7 +89,8 @@ func (s *rules) add(at string, r Route, faults *fault.List) {
 	if r.CacheStatus {
 		rt.health = &healthCache{route: r.Name}
 	}
-	if s.byName[r.Name] = rt; len(s.sources) > 0 {
+	s.byName[r.Name] = rt
+	if len(s.sources) > 0 {
 		bound := *rt
 		bound.bound, s.byName[r.Name] = true, &bound
 	}
@@ -103,7 +104,8 @@ func (s *rules) add(at string, r Route, faults *fault.List) {
 			own.wildcards, matched = pattern.Wildcards(text), &own
 		}
 		p, err := s.patterns.Add(text, matched)
-		if faults.Add(at, err); err == nil && r.CacheStatus && !p.OnePath() {
+		faults.Add(at, err)
+		if err == nil && r.CacheStatus && !p.OnePath() {
 			faults.Addf(at, "%.200q matches many paths, which would share one cached status; list each path", text)
 		}
 	}

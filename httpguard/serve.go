@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/request"
 )
 
 // serve takes a request through the screen and source stages. If it is movable,
@@ -15,12 +16,12 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		defer func(given *http.Request) { copyBack(given, bare) }(r)
 		r = bare
 	}
-	var in engine.Input
-	var ignored bool
-	if in.Addr, ignored = s.resolver.Client(r.RemoteAddr, r.Header); ignored {
+	addr, ignored := s.resolver.Client(r.RemoteAddr, r.Header)
+	if ignored {
 		s.noteUntrusted()
 	}
-	in.Route, in.Cached = rt.name, rt.cacheable(r)
+	var in engine.Input
+	in.Addr, in.Route, in.Cached = addr, rt.name, rt.cacheable(r)
 	in.Endpoint.Method, in.Endpoint.Path = r.Method, r.URL.Path
 	if s.guard.endpoint != nil {
 		in.Endpoint.Name = s.guard.endpoint(r)
@@ -30,41 +31,52 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	if r.ContentLength != 0 {
 		mayFitLater := movable && rt == s.fallback && r.ContentLength <= s.boundMaxBody
 		if r.ContentLength > rt.maxBody && !mayFitLater {
-			s.refuse(w, r, rt, s.snapshot.Refuse(&in, engine.TooLarge), engine.Quota{})
+			s.refuse(w, r, rt, s.snapshot.Refuse(&in, engine.TooLarge), engine.Measured{})
 			return
 		}
 		watchBody = needsWatching(w, r, rt, movable || m.countsBytes())
 	}
 	in.Keep = movable || watchBody || rt.via != nil || m != nil || s.snapshot.Shadowed()
-	in.Normal = rt.via != nil || rt.critical && !s.guard.mayUseReserves(r, rt.name)
 	in.Measure = s.headers != 0
+	if rt.via != nil || rt.critical && !s.guard.mayUseReserves(r, rt.name) {
+		in.Class = engine.AsNormal
+	}
 
-	ticket, d := s.snapshot.Decide(r.Context(), &in)
+	var quota engine.Measured
+	ticket, d := request.Admit(r.Context(), s.snapshot, &in, &quota)
 	for _, via := range rt.via {
 		if d.Admitted() {
 			ticket, d = ticket.Enter(via.name)
-			in.Measured, rt.name = ticket.Quota(), via.name // a route with via is this request's own
+			quota, rt.name = ticket.Quota(), via.name // a route with via is this request's own
 		}
 	}
 	if !d.Admitted() {
 		ticket.Done()
-		s.turnAway(w, r, next, rt, d, in.Measured)
+		s.turnAway(w, r, next, rt, d, quota)
 		return
 	}
 	if r.ContentLength != 0 && !watchBody {
 		setBodyDeadline(w, r, rt.bodyTimeout)
 	}
-	if s.headers != 0 {
-		quota := s.advertise(w, &in.Measured, in.At)
-		defer quota.finish()
-		w = quota.exposed()
-	}
-	if ticket == (engine.Ticket{}) && rt.health == nil && rt.writeTimeout == unlimited {
+	switch {
+	case ticket != (request.Ticket{}) || rt.health != nil || rt.writeTimeout != unlimited:
+		v := s.newVisit(w, r, rt, ticket)
+		if s.headers != 0 {
+			v.writer.quota = &quotaHeader{rules: s, measured: quota, isDue: true}
+		}
+		v.serve(r, next, m, watchBody)
+	case s.headers != 0:
+		both := new(struct { // one allocation
+			writer
+			header quotaHeader
+		})
+		both.header.rules, both.header.measured, both.header.isDue = s, quota, true
+		both.ResponseWriter, both.quota = w, &both.header
+		defer both.sendQuota(http.StatusOK) // if the handler writes nothing
+		next.ServeHTTP(both.exposed(), r)
+	default:
 		next.ServeHTTP(w, r) // it holds nothing and needs nothing, so there is nothing to follow
-		return
 	}
-	v := s.newVisit(r, rt, ticket)
-	v.serve(w, r, v.meter(m, next), watchBody)
 }
 
 // enter serves a request that v's guard has admitted under a further route.
@@ -74,7 +86,7 @@ func (v *visit) enter(w http.ResponseWriter, r *http.Request, next http.Handler,
 		both.failures = slices.Concat(v.route.failures, rt.failures)
 		rt = &both
 	}
-	s, before := v.rules, v.Ticket.Quota()
+	s := v.rules
 	ticket, d := v.Ticket.Enter(rt.name)
 	if d.Admitted() && r.ContentLength > rt.maxBody {
 		d = ticket.Refuse(engine.TooLarge, false)
@@ -83,22 +95,18 @@ func (v *visit) enter(w http.ResponseWriter, r *http.Request, next http.Handler,
 		s.turnAway(w, r, next, rt, d, ticket.Quota())
 		return
 	}
-	if l := s.snapshot.Limit(before.Limit); l != nil && !l.Advertise && s.meteringOf(rt).advertised() {
-		s.headers.retract(w.Header(), before)
-	}
-	s.describe(w, ticket.Quota(), 0)
 	if v.body != nil {
 		v.body.bound(rt)
 	}
-	inner := s.newVisit(r, rt, ticket)
+	inner := s.newVisit(w, r, rt, ticket)
 	inner.owner, inner.body = v.owner, v.body
 	v.moved.Store(true)
 	v.owner.Join() // cannot fail, since Route is a user too
-	inner.serve(w, r, inner.meter(s.meteringOf(rt), next), v.body == nil && r.ContentLength != 0 && needsWatching(w, r, rt, true))
+	inner.serve(r, next, s.meteringOf(rt), v.body == nil && r.ContentLength != 0 && needsWatching(w, r, rt, true))
 }
 
 // turnAway answers a request that the source stage refused.
-func (s *rules) turnAway(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, d engine.Decision, q engine.Quota) {
+func (s *rules) turnAway(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, d engine.Decision, q engine.Measured) {
 	if d.Limit != "" && rt.cacheable(r) {
 		rt.health.serve(s.guard, w, r, next)
 	} else {

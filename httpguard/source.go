@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/httpguard/internal/pattern"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/guard"
 )
 
 // A Source says where in a request the guard finds an identity. Set one of the
@@ -34,8 +35,6 @@ type Source struct {
 	// [Identify] supplies one. By default all such requests share one budget.
 	Optional bool `yaml:"optional"`
 }
-
-const maxIdentity = 8 << 10
 
 var (
 	identityName = regexp.MustCompile(`^[\w.-]{1,64}$`)
@@ -82,88 +81,50 @@ func (src Source) check(at string, routes []Route, faults *fault.List) {
 	}
 }
 
-// A claim gathers the values that a request gives for one identity. Applications
-// differ in which of several they read, so they must all agree.
-type claim struct {
-	ignoreCase bool
-	value      string
-	found      bool
-	malformed  bool
-}
-
-func (c *claim) add(value string, ok bool) {
-	if !ok || len(value) > maxIdentity {
-		c.malformed = true
-		return
-	}
-	if value = strings.TrimSpace(value); c.ignoreCase {
-		value = pattern.Fold(value)
-	}
-	c.malformed = c.malformed || c.found && value != c.value
-	c.value, c.found = value, true
-}
-
 // read decodes as leniently as any application might. That can only put two
 // spellings on one budget, whereas a strict reading would give each its own.
-func (src *Source) read(r *http.Request, rt *route, ignores pattern.Ignores) claim {
-	c := claim{ignoreCase: src.IgnoreCase}
+func (src *Source) read(r *http.Request, rt *route, ignores pattern.Ignores) (c guard.Claim) {
+	if src.IgnoreCase {
+		c.Fold = pattern.Fold
+	}
 	switch {
 	case src.Header != "":
 		for _, value := range r.Header[src.Header] {
-			c.add(value, true)
+			c.Add(value, true)
 		}
 	case src.Bearer:
 		for _, line := range r.Header["Authorization"] {
-			c.add(credentials(line, "Bearer"))
+			c.Add(guard.Credentials(line, "Bearer"))
 		}
 	case src.BasicUser:
 		for _, line := range r.Header["Authorization"] {
-			c.add(basicUser(line))
+			c.Add(basicUser(line))
 		}
 	case src.Cookie != "":
 		for _, line := range r.Header["Cookie"] {
-			c.addCookies(line, src.Cookie)
+			addCookies(&c, line, src.Cookie)
 		}
 	case src.Query != "":
-		c.addParameters(r.URL.RawQuery, src.Query)
+		addParameters(&c, r.URL.RawQuery, src.Query)
 	default:
 		for _, w := range rt.wildcards {
 			if w.Name == src.Path {
-				c.add(w.Value(r.URL, ignores))
+				c.Add(w.Value(r.URL, ignores))
 			}
 		}
-		if !c.found && !c.malformed && rt.bound {
-			c.addPathValue(r.PathValue(src.Path))
+		if value := r.PathValue(src.Path); c.IsEmpty() && rt.bound && value != "" {
+			c.Add(pattern.Unescape(value), true) // some routers leave it encoded
 		}
+		c.Absent = c.IsEmpty() // this pattern has no such wildcard
 	}
 	return c
-}
-
-// credentials returns what follows the scheme, or "" for another scheme. A lone
-// word counts, since many applications only trim the scheme off if it is there.
-func credentials(line, scheme string) (_ string, ok bool) {
-	var words [2]string
-	n := 0
-	for word := range strings.FieldsSeq(line) {
-		if n == len(words) {
-			return "", !strings.EqualFold(words[0], scheme)
-		}
-		words[n], n = word, n+1
-	}
-	switch {
-	case strings.EqualFold(words[0], scheme):
-		return words[1], true
-	case n == 1:
-		return words[0], true
-	}
-	return "", true
 }
 
 var toStandardBase64 = strings.NewReplacer("-", "+", "_", "/", "=", "")
 
 func basicUser(line string) (_ string, ok bool) {
-	encoded, ok := credentials(line, "Basic")
-	if !ok || len(encoded) > maxIdentity {
+	encoded, ok := guard.Credentials(line, "Basic")
+	if !ok || len(encoded) > guard.MaxClaim {
 		return "", false
 	}
 	decoded, err := base64.RawStdEncoding.DecodeString(toStandardBase64.Replace(encoded))
@@ -173,29 +134,23 @@ func basicUser(line string) (_ string, ok bool) {
 
 // addCookies does not use net/http's parser, which skips the cookies that it
 // finds invalid, where another would read them.
-func (c *claim) addCookies(line, name string) {
+func addCookies(c *guard.Claim, line, name string) {
 	for pair := range strings.SplitSeq(line, ";") {
 		if key, value, _ := strings.Cut(pair, "="); strings.TrimSpace(key) == name {
 			// Some frameworks decode a cookie as they would a query, with + for a space.
 			value = strings.TrimSpace(pattern.Unescape(strings.Trim(strings.TrimSpace(value), `"`)))
-			c.add(strings.ReplaceAll(value, " ", "+"), true)
+			c.Add(strings.ReplaceAll(value, " ", "+"), true)
 		}
 	}
 }
 
-func (c *claim) addParameters(query, name string) {
+func addParameters(c *guard.Claim, query, name string) {
 	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' || r == ';' }) {
 		key, value, _ := strings.Cut(pair, "=")
-		if key, _ = url.QueryUnescape(key); key == name {
+		key, _ = url.QueryUnescape(key)
+		if key == name {
 			value, err := url.QueryUnescape(value)
-			c.add(value, err == nil)
+			c.Add(value, err == nil)
 		}
-	}
-}
-
-// addPathValue takes a router's own reading, which some routers leave encoded.
-func (c *claim) addPathValue(value string) {
-	if value != "" {
-		c.add(pattern.Unescape(value), true)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir/admission"
-	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/request"
 	"github.com/weir/weir/keying"
 )
 
@@ -18,7 +18,9 @@ import (
 // An estimate stays spent unless [Settle] corrects it. If r meets no limit of the
 // unit, Spend returns true, and logs that once.
 func Spend(w http.ResponseWriter, r *http.Request, unit string, n int) bool {
-	return eachMetering(r, unit, func(v *visit) bool { return v.conclude(w, r, v.Ticket.Spend(unit, n)) })
+	checkUnit(r, unit)
+	refuser, d := guardsOf(r).Spend(unit, n)
+	return refuser.conclude(w, r, d)
 }
 
 // Settle replaces what r has spent of a unit, if anything, with the actual amount.
@@ -28,39 +30,22 @@ func Spend(w http.ResponseWriter, r *http.Request, unit string, n int) bool {
 // It works from any goroutine, also after the response, a panic or a hang-up. Only
 // its first call counts, until the next [Spend].
 func Settle(r *http.Request, unit string, actual int) {
-	eachMetering(r, unit, func(v *visit) bool {
-		v.Ticket.Settle(unit, actual)
-		return true
-	})
+	checkUnit(r, unit)
+	guardsOf(r).Settle(unit, actual)
 }
 
-// eachMetering calls charge for each guard that has limits of the unit for r, until
-// that returns false.
-func eachMetering(r *http.Request, unit string, charge func(*visit) bool) bool {
-	innermost, metered := visitOf(r), false
-	for v := range innermost.guards {
-		if v.Ticket.Meters(unit) {
-			if metered = true; !charge(v) {
-				return false
-			}
-		}
-	}
-	if !metered {
-		innermost.warnOnce("weir: Spend or Settle charged nothing, since the request has met no limit of this unit; "+
+func checkUnit(r *http.Request, unit string) {
+	if !guardsOf(r).Meters(unit) {
+		visitOf(r).warnOnce("weir: Spend or Settle charged nothing, since the request has met no limit of this unit; "+
 			"check the unit's name and the route's limits, and that the request's context comes from the guard's", "unit", unit[:min(len(unit), 64)])
 	}
-	return true
 }
 
 // Refund gives back what r has cost its limits by identity, as when a later
 // [Identify] has refused it or the server has failed it. What it has cost the other
 // limits stays spent, so that such requests are not free to send. For a unit, use
 // [Settle]. Call Refund before the handler returns.
-func Refund(r *http.Request) {
-	for v := range visitOf(r).guards {
-		v.Ticket.Refund()
-	}
-}
+func Refund(r *http.Request) { guardsOf(r).Refund() }
 
 // IdentityOf returns the identity that a guard has read from r under name; see
 // [Config.Identities]. Add a plan or a cost, and give it to [Identify] to correct the
@@ -80,26 +65,20 @@ func IdentityOf(r *http.Request, name string) (_ keying.Identity, ok bool) {
 // To save time, a guard forgets a request whose route has only rates and windows by
 // address, by network or for everybody, with none of them advertised or shadowed.
 // Quotas then has nothing from that guard.
-func Quotas(r *http.Request) (quotas []admission.Quota) {
+func Quotas(r *http.Request) []admission.Quota {
 	followed := false
-	for v := range visitOf(r).guards {
-		quotas = append(quotas, admission.Ticket(v.Ticket).Quotas()...)
-		followed = followed || v.Ticket != engine.Ticket{}
+	for v := range guardsOf(r) {
+		followed = followed || v.Ticket != request.Ticket{}
 	}
 	if !followed {
 		visitOf(r).warnOnce("weir: Quotas has nothing to tell, since no guard is following the request; set advertise: true on one of the route's limits")
 	}
-	return quotas
+	return guardsOf(r).Quotas()
 }
 
 // WouldRefuse returns the refusals that shadow mode has spared r so far. It tells an
 // application which of its customers a new limit would hit.
-func WouldRefuse(r *http.Request) (refusals []admission.Decision) {
-	for v := range visitOf(r).guards {
-		refusals = append(refusals, admission.Ticket(v.Ticket).WouldRefuse()...)
-	}
-	return refusals
-}
+func WouldRefuse(r *http.Request) []admission.Decision { return guardsOf(r).WouldRefuse() }
 
 // A warning is a mistake in the application's calls, on one route.
 type warning struct{ route, message string }

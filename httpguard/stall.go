@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/guard"
 )
 
 const (
@@ -17,63 +18,68 @@ const (
 	piece = 64 << 10
 )
 
-// A watchdog ends a write that makes no progress. It touches the connection's
+// A writeTimer ends a write that makes no progress. It touches the connection's
 // deadline only then, so it keeps out of the way of the server's WriteTimeout and
 // of a handler's own deadlines, and a stream may be silent for as long as it likes.
-type watchdog struct {
-	visit *visit
-	timer *time.Timer
+type writeTimer struct {
+	visit  *visit
+	client *guard.ClientWait // nil unless an auto limit has to know how long writes wait
 
 	mu      sync.Mutex
+	timer   *time.Timer
 	writing bool // only then may the response be touched
 }
 
-func (w *writer) timesWrites() bool {
-	v, ok := w.listener.(*visit)
-	return ok && v.route.writeTimeout != unlimited && !v.moved.Load()
+// writeTimer is called once a write may have to wait.
+func (v *visit) writeTimer() *writeTimer {
+	if v.writes == nil {
+		v.writes = &writeTimer{visit: v}
+	}
+	return v.writes
 }
 
-// watch starts to time one write, or returns nil if there is no timeout.
-func (w *writer) watch() *watchdog {
+func (w *writer) timesWrites() bool {
+	return w.visit != nil && w.visit.route.writeTimeout != unlimited && !w.visit.moved.Load()
+}
+
+// timeWrite starts to time one write, or returns nil if there is no timeout.
+func (w *writer) timeWrite() *writeTimer {
 	if !w.timesWrites() {
 		return nil
 	}
-	v := w.listener.(*visit)
-	if v.dog == nil {
-		v.dog = &watchdog{visit: v, writing: true}
-		v.dog.mu.Lock() // fire uses the timer
-		v.dog.timer = time.AfterFunc(v.route.writeTimeout, v.dog.fire)
-		v.dog.mu.Unlock()
+	t, timeout := w.visit.writeTimer(), w.visit.route.writeTimeout
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.writing = true
+	if t.timer == nil {
+		t.timer = time.AfterFunc(timeout, t.fire)
 	} else {
-		v.dog.setWriting(true)
-		v.dog.timer.Reset(v.route.writeTimeout)
+		t.timer.Reset(timeout)
 	}
-	return v.dog
+	return t
 }
 
-func (dog *watchdog) stop() {
-	if dog != nil {
-		dog.timer.Stop()
-		dog.setWriting(false)
+func (t *writeTimer) stop() {
+	if t == nil {
+		return
 	}
-}
-
-func (dog *watchdog) setWriting(writing bool) {
-	dog.mu.Lock()
-	defer dog.mu.Unlock()
-	dog.writing = writing
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.timer.Stop()
+	t.writing = false
 }
 
 // fire frees the slots itself, since not every writer can be interrupted.
-func (dog *watchdog) fire() {
-	dog.mu.Lock()
-	defer dog.mu.Unlock()
-	switch v := dog.visit; {
-	case !dog.writing:
-	case v.paced():
-		dog.timer.Reset(v.route.writeTimeout)
+func (t *writeTimer) fire() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch v := t.visit; {
+	case !t.writing:
+	case v.waitsForLimit():
+		t.timer.Reset(v.route.writeTimeout)
 	default:
-		if v.Ticket.Refuse(engine.TimedOut, false); !v.owner.held.Load() {
+		v.Ticket.Refuse(engine.TimedOut, false)
+		if !v.owner.IsHeld() {
 			v.Ticket.FreeSlots()
 		}
 		_ = http.NewResponseController(v.writer.ResponseWriter).SetWriteDeadline(time.Unix(1, 0))

@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/guard"
+	"github.com/weir/weir/internal/request"
 	"github.com/weir/weir/keying"
 )
 
@@ -26,19 +27,13 @@ type visit struct {
 	// The owner counts the ticket's users. It is the visit
 	// itself, unless Guard.Route has added that under another of its guard.
 	owner  *visit
-	dog    *watchdog  // nil until a write may have to wait
-	body   *body      // nil unless it is watched
-	upload *timedBody // nil unless an auto limit has to know how long the body takes
+	body   *body              // nil unless it is watched
+	writes *writeTimer        // nil until a write may have to wait
+	read   *[]keying.Identity // the owner's: those that the guard has read; or nil
+	health *healthState       // when the handler of a probe began
 
-	writes *guard.ClientWait // nil until a write may have to wait, under an auto limit
-
-	tab   *tab        // the owner's; nil unless the request is metered
-	shown *shownQuota // the outermost visit's; nil until a later stage sets quota headers
-
-	health healthState // when the handler began
-	phase  atomic.Uint32
-	moved  atomic.Bool // a visit further in has taken over, under another route
-	held   atomic.Bool // Hold has been called
+	phase atomic.Uint32
+	moved atomic.Bool // a visit further in has taken over, under another route
 
 	writer  writer
 	request http.Request // as the handler gets it
@@ -53,12 +48,17 @@ const (
 
 type visitKey struct{}
 
-func (s *rules) newVisit(r *http.Request, rt *route, t engine.Ticket) *visit {
+func (s *rules) newVisit(w http.ResponseWriter, r *http.Request, rt *route, t request.Ticket) *visit {
 	v := new(visit)
 	v.request = *r.WithContext(v)
-	v.Context, v.Ticket, v.outer, v.owner, v.rules, v.route = r.Context(), t, visitOf(r), v, s, rt
+	v.Context, v.Ticket = r.Context(), t
+	v.outer, v.owner, v.rules, v.route = visitOf(r), v, s, rt
+	v.writer.ResponseWriter, v.writer.visit = w, v
 	return v
 }
+
+// Carried implements [guard.Guarded].
+func (v *visit) Carried() (request.Ticket, *guard.Carrier) { return v.Ticket, &v.owner.Carrier }
 
 func (v *visit) Value(key any) any {
 	if key == (visitKey{}) {
@@ -93,18 +93,20 @@ func (v *visit) guards(yield func(*visit) bool) {
 	}
 }
 
-// serve runs the handler, and then leaves the ticket.
-func (v *visit) serve(w http.ResponseWriter, r *http.Request, next http.Handler, watchBody bool) {
-	v.writer.ResponseWriter, v.writer.listener = w, v
+func guardsOf(r *http.Request) guard.Chain[*visit] { return visitOf(r).guards }
+
+// serve runs the handler, behind whatever m asks for, and then leaves the ticket. r is
+// the request as it came.
+func (v *visit) serve(r *http.Request, next http.Handler, m *metering, watchBody bool) {
 	if watchBody {
-		v.body = newBody(w, r, v.route, v.Ticket)
+		v.body = newBody(v.writer.ResponseWriter, r, v.route, v.Ticket)
 		v.request.Body = v.body
 	}
 	if r.ContentLength != 0 && v.Ticket.Needs(engine.NeedPace) {
 		v.timeUpload()
 	}
 	if v.route.health != nil {
-		v.health = v.rules.guard.healthState()
+		v.health = new(v.rules.guard.healthState())
 	}
 	panicked := true
 	defer func() {
@@ -114,7 +116,13 @@ func (v *visit) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		copyBack(r, &v.request)
 		v.returned(panicked)
 	}()
-	next.ServeHTTP(v.writer.exposed(), &v.request)
+	w := v.writer.exposed()
+	if m == nil || v.meter(w, m) {
+		next.ServeHTTP(w, &v.request)
+	}
+	if v.writer.flow != nil {
+		v.writer.flow.end()
+	}
 	panicked = false
 }
 
@@ -133,6 +141,7 @@ func copyBack(r, copied *http.Request) {
 // returned runs when the handler has returned or panicked.
 func (v *visit) returned(panicked bool) {
 	status := v.writer.finalStatus()
+	v.writer.sendQuota(http.StatusOK) // if the handler has written nothing
 	if v.Context.Err() != nil {
 		v.Ticket.Abandon()
 	}
@@ -168,7 +177,7 @@ func answersLater(w http.ResponseWriter) bool {
 // further out may cancel it on the way, so the slots go back now and only the
 // verdict waits.
 func (v *visit) awaitStatus() {
-	if !v.owner.held.Load() {
+	if !v.owner.IsHeld() {
 		v.Ticket.FreeSlots()
 	}
 	v.phase.Store(awaitingStatus)
@@ -180,13 +189,8 @@ func (v *visit) awaitStatus() {
 	})
 }
 
+// respond runs just before the final header is sent.
 func (v *visit) respond(status int) {
-	if !isFinal(status) {
-		return
-	}
-	if v.upload != nil && v.upload.refusal.Load() != nil {
-		v.refuseUpload()
-	}
 	v.judge(status)
 	if v.body != nil && status != http.StatusSwitchingProtocols {
 		v.body.boundDrain(v.writer.Header())
@@ -235,28 +239,17 @@ func (v *visit) finish(status int) {
 		v.Ticket.Report(engine.OK)
 	}
 	if v.route.cacheable(&v.request) && v.Context.Err() == nil {
-		v.route.health.record(v.rules.guard, v.health, status)
+		v.route.health.record(v.rules.guard, *v.health, status)
 	}
 }
 
-func (v *visit) identify(w http.ResponseWriter, r *http.Request, ids []keying.Identity) bool {
-	if v.owner.tab != nil {
-		v.checkAgainstRead(ids)
-	}
-	return v.conclude(w, r, v.Ticket.Identify(ids))
-}
-
-// conclude answers for a later stage, and reports whether the request may go on.
+// conclude answers for a later stage of v's guard, and reports whether the request may
+// go on. If it does, v may be nil.
 func (v *visit) conclude(w http.ResponseWriter, r *http.Request, d engine.Decision) bool {
 	switch {
-	case visitOf(r).answered():
-		if !d.Admitted() {
-			visitOf(r).acquit()
-		}
 	case d.Admitted():
-		if v.rules.headers != 0 {
-			visitOf(r).showQuotas(w.Header())
-		}
+	case visitOf(r).answered():
+		guardsOf(r).Judge(false)
 	default:
 		v.rules.refuse(w, r, v.route, d, v.Ticket.Quota())
 	}
@@ -271,12 +264,4 @@ func (v *visit) answered() bool {
 		}
 	}
 	return false
-}
-
-// acquit gives every guard that has admitted the request the verdict that it has
-// not failed.
-func (v *visit) acquit() {
-	for v := range v.outwards {
-		v.Ticket.Judge(false)
-	}
 }

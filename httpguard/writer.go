@@ -10,17 +10,19 @@ import (
 	"github.com/weir/weir/internal/piecewise"
 )
 
-// A writer notes the final status of a response and is otherwise transparent.
+// A writer is the one wrapper that a guard puts around a response. It notes the final
+// status, and just before that is sent it writes the quota headers and tells the visit.
+// Then it counts and times the body, if a limit asks for that.
 type writer struct {
 	http.ResponseWriter
-	listener listener     // or nil
-	status   atomic.Int32 // 0 until the final header; the handler's other goroutines may ask
-	short    int16        // bytes written, while they still fit the server's buffer
-	streams  bool         // it has been flushed or hijacked
-}
+	visit *visit       // nil if the request has no ticket
+	quota *quotaHeader // nil if there is none to send
+	flow  *flow        // nil unless the request can be refused while it runs
 
-// A listener hears of each status just before its header is written.
-type listener interface{ respond(status int) }
+	status  atomic.Int32 // 0 until the final header; the handler's other goroutines may ask
+	short   int16        // bytes written, while they still fit the server's buffer
+	streams bool         // it has been flushed or hijacked
+}
 
 func isFinal(status int) bool {
 	return status >= http.StatusOK || status == http.StatusSwitchingProtocols
@@ -63,6 +65,9 @@ func (w *writer) exposed() http.ResponseWriter {
 	return w
 }
 
+// self finds the writer in whatever exposed has returned.
+func (w *writer) self() *writer { return w }
+
 // ability finds a T in w as http.ResponseController would, but without using it.
 func ability[T any](w http.ResponseWriter) (able T, ok bool) {
 	for ; w != nil && !ok; w = unwrap(w) {
@@ -78,22 +83,25 @@ func unwrap(w http.ResponseWriter) http.ResponseWriter {
 	return nil
 }
 
-func (w *writer) commit(status int) {
-	if w.finalStatus() != 0 {
+// begin runs before any header is sent.
+func (w *writer) begin(status int) {
+	if w.finalStatus() != 0 || !isFinal(status) {
 		return
 	}
-	if isFinal(status) {
-		w.status.Store(int32(status))
-	}
-	if w.listener != nil {
-		w.listener.respond(status)
+	w.status.Store(int32(status))
+	w.sendQuota(status)
+	if w.visit != nil {
+		w.visit.respond(status)
 	}
 }
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *writer) WriteHeader(status int) {
-	w.commit(status)
+	if w.flow != nil && w.flow.beforeHeader(status) != nil {
+		return
+	}
+	w.begin(status)
 	w.ResponseWriter.WriteHeader(status)
 }
 
@@ -104,7 +112,14 @@ func (w *writer) fitsBuffer(n int) bool {
 }
 
 func (w *writer) Write(p []byte) (int, error) {
-	w.commit(http.StatusOK)
+	if w.flow != nil {
+		return w.flow.write(p)
+	}
+	return w.write(p)
+}
+
+func (w *writer) write(p []byte) (int, error) {
+	w.begin(http.StatusOK)
 	if w.fitsBuffer(len(p)) {
 		return w.ResponseWriter.Write(p)
 	}
@@ -113,21 +128,21 @@ func (w *writer) Write(p []byte) (int, error) {
 		return w.ResponseWriter.Write(p)
 	}
 	return piecewise.Write(p, piece, func(p []byte) (int, error) {
-		defer w.watch().stop()
+		defer w.timeWrite().stop()
 		return w.ResponseWriter.Write(p)
 	})
 }
 
 func (w *writer) WriteString(s string) (int, error) {
-	w.commit(http.StatusOK)
+	if w.flow != nil || len(s) > piece && w.timesWrites() {
+		return w.Write([]byte(s))
+	}
+	w.begin(http.StatusOK)
 	if w.fitsBuffer(len(s)) {
 		return io.WriteString(w.ResponseWriter, s)
 	}
-	if len(s) > piece && w.timesWrites() {
-		return w.Write([]byte(s))
-	}
 	defer w.awaitClient().End()
-	defer w.watch().stop()
+	defer w.timeWrite().stop()
 	return io.WriteString(w.ResponseWriter, s)
 }
 
@@ -136,19 +151,22 @@ func (w *writer) ReadFrom(src io.Reader) (n int64, err error) {
 	// If src yields nothing, no header is sent and the status is still open.
 	if w.finalStatus() == 0 {
 		const first = 512
-		if n, err = io.Copy(struct{ io.Writer }{w}, io.LimitReader(src, first)); err != nil || n < first {
+		n, err = io.Copy(struct{ io.Writer }{w}, io.LimitReader(src, first))
+		if err != nil || n < first {
 			return n, err
 		}
 	}
 	var rest int64
-	switch direct, ok := w.ResponseWriter.(io.ReaderFrom); {
-	case ok && !w.timesWrites() && w.pacedVisit() == nil:
+	direct, isDirect := w.ResponseWriter.(io.ReaderFrom)
+	isDirect = isDirect && (w.flow == nil || w.flow.letsThrough())
+	switch {
+	case isDirect && !w.timesWrites() && !w.isPaced():
 		rest, err = direct.ReadFrom(src)
-	case ok && piecewise.IsFile(src):
+	case isDirect && piecewise.IsFile(src):
 		w.short = buffered
 		defer w.awaitClient().End()
 		rest, err = piecewise.SendFile(src, piece, func(r io.Reader) (int64, error) {
-			defer w.watch().stop()
+			defer w.timeWrite().stop()
 			return direct.ReadFrom(r)
 		})
 	default:
@@ -158,20 +176,25 @@ func (w *writer) ReadFrom(src io.Reader) (n int64, err error) {
 }
 
 func (w flushWriter) FlushError() error {
-	w.commit(http.StatusOK)
+	if w.flow != nil {
+		if err := w.flow.check(); err != nil {
+			return err
+		}
+	}
+	w.begin(http.StatusOK)
 	w.stream()
 	defer w.awaitClient().End()
-	defer w.watch().stop()
+	defer w.timeWrite().stop()
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 
 func (w *writer) hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	if err == nil {
-		if v, ok := w.listener.(*visit); ok && v.body != nil {
-			v.body.detach()
+		if w.visit != nil && w.visit.body != nil {
+			w.visit.body.detach()
 		}
-		w.commit(http.StatusSwitchingProtocols)
+		w.begin(http.StatusSwitchingProtocols)
 		w.stream()
 	}
 	return conn, buffered, err

@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/plan"
+	"github.com/weir/weir/internal/request"
 )
 
 // ErrOverLimit is what a read or a write fails with when a limit of bytes has
@@ -88,7 +89,7 @@ func (c *conn) pay(op string, f *flow, n int) error {
 	defer cancel()
 	defer f.watch(cancel)()
 	var err error
-	switch decision := engine.Ticket(c.ticket).Pass(ctx, n); {
+	switch decision := request.Ticket(c.ticket).Pass(ctx, n); {
 	case decision.Admitted():
 		return nil
 	case c.ctx.Err() != nil:

@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/guard"
+	"github.com/weir/weir/internal/request"
 )
 
 // These are the causes of a connection's [Context] when [Config.EndDenied] or
@@ -64,7 +65,7 @@ func (l *live) EndUnwelcome(policy *engine.Snapshot) {
 	for _, c := range conns {
 		if reason := policy.Denies(ipOf(c.RemoteAddr())); endDenied && reason != 0 {
 			_ = c.end(cause{"end_denied", admission.Reason(reason)}, ErrDenied)
-		} else if endBanned && policy.BansHolder(engine.Ticket(c.ticket)) {
+		} else if endBanned && request.Ticket(c.ticket).IsBanned(policy) {
 			_ = c.end(cause{"end_banned", admission.Banned}, ErrBanned)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/overload"
+	"github.com/weir/weir/internal/request"
 )
 
 // A datagram is one that has been received. Its bytes belong to the receiver.
@@ -29,7 +30,7 @@ type pass struct {
 	// An undecided datagram, which only Serve can get, needs finishScreening. It
 	// has either a ticket or a place in a line.
 	undecided bool
-	pending   *engine.Pending
+	pending   *request.Pending
 }
 
 // An intake is what the reader can accept. A plain read has only a size.
@@ -43,18 +44,18 @@ type intake struct {
 // refuses d and reports false, it has filled p, whose ticket is the caller's to end.
 func (g *Guard) screen(d *datagram, in *intake, now admission.Instant, p *pass) bool {
 	r := g.core.Rules.Load()
-	var request engine.Input
-	request.Addr, request.At, request.Keep = d.peer.Addr(), int64(now), in.workers != nil
-	request.Bytes = len(d.data)
+	var input engine.Input
+	input.Addr, input.At, input.Keep = d.peer.Addr(), int64(now), in.workers != nil
+	input.Bytes = len(d.data)
 	op, refusal := g.classify(r, d, in.size)
 	if op != nil {
-		request.Route = op.name
+		input.Route = op.name
 	}
 	sessions := r.config.Sessions != nil
 	if refusal == 0 && sessions {
 		p.visit = visit{datagram: d, operation: op, now: now, keepsCredit: in.workers != nil}
 		refusal = g.recognise(&p.visit)
-		r.describe(&p.visit, &request)
+		r.describe(&p.visit, &input)
 	}
 	if refusal == 0 && in.workers != nil {
 		var backlog int
@@ -64,15 +65,15 @@ func (g *Guard) screen(d *datagram, in *intake, now admission.Instant, p *pass) 
 		}
 	}
 	if refusal != 0 {
-		r.snapshot.Refuse(&request, engine.Reason(g.drops.count(refusal)))
+		r.snapshot.Refuse(&input, engine.Reason(g.drops.count(refusal)))
 		return false
 	}
 
-	t, decision, pending := r.snapshot.Start(in.ctx, &request)
+	t, decision, pending := request.Start(in.ctx, r.snapshot, &input)
 	ticket := admission.Ticket(t)
 	switch {
 	case !decision.Admitted():
-		g.noteRefusal(r, d.peer, request.Verified, decision)
+		g.noteRefusal(r, d.peer, input.Verified, decision)
 		return false
 	case pending != nil, r.sniffingWaits && in.workers != nil && sessions && p.needsSniffing():
 		p.operation, p.undecided, p.pending = op, true, pending
@@ -87,14 +88,16 @@ func (g *Guard) screen(d *datagram, in *intake, now admission.Instant, p *pass) 
 }
 
 // describe tells the gate how far a visit is trusted.
-func (r *rules) describe(v *visit, request *engine.Input) {
-	request.Verified = v.standing == proved
-	request.Critical = r.hasReserves(v.operation, v.standing)
-	request.Normal = !request.Critical // anybody can forge a critical operation
+func (r *rules) describe(v *visit, input *engine.Input) {
+	input.Verified = v.standing == proved
+	input.Class = engine.AsNormal // anybody can forge a critical operation
+	if r.hasReserves(v.operation, v.standing) {
+		input.Class = engine.AsCritical
+	}
 	if v.session != nil {
-		request.Session = v.session.key
+		input.Session = v.session.key
 	} else {
-		request.Keep = true // for the sniffer, and a late refusal
+		input.Keep = true // for the sniffer, and a late refusal
 	}
 }
 

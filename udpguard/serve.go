@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/overload"
+	"github.com/weir/weir/internal/request"
 	"github.com/weir/weir/keying"
 )
 
@@ -167,7 +168,7 @@ func (s *server) identify(t admission.Ticket, ids []keying.Identity) engine.Deci
 			s.conn.workers.reclaim()
 		}
 	}()
-	return engine.Ticket(t).IdentifyOrYield(ids, func() {
+	return request.Ticket(t).IdentifyOrYield(ids, func() {
 		lent = s.conn.guard.core.Rules.Load().config.Workers > 1
 		if lent {
 			s.conn.workers.release()

@@ -55,8 +55,8 @@ func (r Reason) String() string {
 	return codes[r]
 }
 
-// known makes a reason from outside the package safe to count.
-func (r Reason) known() Reason {
+// Known makes a reason from outside the package safe to count.
+func (r Reason) Known() Reason {
 	if r == 0 || r >= Reasons {
 		return Unavailable
 	}
@@ -95,15 +95,6 @@ type Quota struct {
 	Period, Reset   time.Duration
 }
 
-func (q *Quota) set(l *Limit, level tracker.Level) {
-	q.Limit, q.Size, q.Remaining = l.Name, level.Size, level.Remaining
-	q.Period, q.Reset = time.Duration(level.Period), time.Duration(level.Reset)
-}
-
-// tighten makes q describe l if that has less left, or as little for longer.
-func (q *Quota) tighten(l *Limit, level tracker.Level) {
-	longer := level.Remaining == q.Remaining && time.Duration(level.Reset) > q.Reset
-	if level.Size > 0 && (q.Size == 0 || level.Remaining < q.Remaining || longer) {
-		q.set(l, level)
-	}
+func quotaOf(l *Limit, level tracker.Level) Quota {
+	return Quota{l.Name, level.Size, level.Remaining, time.Duration(level.Period), time.Duration(level.Reset)}
 }

@@ -1,27 +1,26 @@
-// Package engine makes every limit decision. Package admission is its public
-// face, and states the contracts of the types and methods that share a name.
+// Package engine judges charges. It knows limits and routes, and nothing of a request's
+// lifetime, which is package request's. Package admission is their public face, and
+// states the contracts of the types and methods that share a name.
 //
-// Every request takes one path:
+// A [Stage] charges a route's limits to a request's [Account]:
 //
-//	screen -> list the charges -> judge -> (wait, judge again) -> commit -> ... -> settle
+//	list the charges -> judge -> (wait, judge again) -> commit
 //
-// A stage lists its charges, one for each limit that applies. It locks and
-// judges them all, and then commits all or none. Shared limits are one step
-// between two such loops, since no lock may be held across a call to the store.
-// The ticket keeps the charges until they are settled.
+// It locks and judges them all, and then commits all or none. Shared limits are one
+// step between two such loops, since no lock may be held across a call to the store.
+// A dry run takes the same steps and commits nothing. That is the look-up.
 //
 // # Lock order
 //
-// A ticket's lock comes first. A stage then locks one shard of each of its
-// limits' trackers, oldest tracker first and global ones last, each followed
-// by its limit's pool. Observers and loggers are called with no lock held, and so is a store.
+// The lock of an account's [Keeper] comes first. A stage then locks one shard of each of
+// its limits' trackers, oldest tracker first and global ones last, each followed by its
+// limit's pool. Observers, loggers and the store are called with no lock held.
 package engine
 
 import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"unique"
 
@@ -88,6 +87,7 @@ type Limit struct {
 	plan.Limit
 	Room     tracker.Room          // of its key table
 	storedAs unique.Handle[string] // if it is shared
+	isPlain  bool                  // it is local, counts requests, and needs nothing but the address
 }
 
 // A limitState outlives updates of its limit.
@@ -100,33 +100,11 @@ type limitState struct {
 	Shadowed  atomic.Bool   // by an operator
 	Fallbacks atomic.Uint64 // requests that the store could not be asked about
 
-	latePlans               latePlans
-	lastTerms               lastTerms
+	latePlans               knownTerms // that came in a second Identify
+	lastTerms               knownTerms // for look-ups, since a debt alone does not say how much is left
+	hasSeenTerms            atomic.Bool
 	warnedOfLatePlan        atomic.Bool
 	refusalLog, overflowLog seclog.Sampler
-}
-
-// A Route is a route of one snapshot.
-type Route struct {
-	*routeState
-	snapshot *Snapshot
-	plan.Route
-
-	source, identity []*Limit // each stage's limits, in lock order
-	autos            []*Limit // those of either that are auto
-	units            map[string][]*Limit
-	needs            Needs
-	screened         bool // the policy or the brake gives the screen stage work
-}
-
-// A routeState outlives updates of its route.
-type routeState struct {
-	tally                                       tally
-	refusalLogs                                 [Reasons]seclog.Sampler
-	Unidentified, UnknownPlans                  atomic.Uint64
-	getsLatePlans, warnedOfUnit, warnedOfSettle atomic.Bool
-	slotTime                                    atomic.Int64 // about how long its requests hold their slots; 0 until that is known
-	priorityLog                                 seclog.Sampler
 }
 
 // Current returns the snapshot in force.
@@ -167,6 +145,7 @@ func (s *Snapshot) bindLimit(planned *plan.Limit, old *Limit) {
 	default:
 		l.limitState = &limitState{Tracker: tracker.New(tracker.Room{})}
 	}
+	l.isPlain = l.Identity == "" && l.Unit == "" && !l.Key.Session && !l.Shared
 	l.Use(s.engine.Clock)
 	s.noteUses(l)
 	if l.Slots != nil {
@@ -192,7 +171,8 @@ func (s *Snapshot) noteUses(l *Limit) {
 	}
 	for _, name := range l.Identities {
 		use := s.identities[name]
-		if use.Ceiling = use.Ceiling || l.Ceiling != nil; use.Plans == nil {
+		use.Ceiling = use.Ceiling || l.Ceiling != nil
+		if use.Plans == nil {
 			use.Plans = map[string]bool{}
 		}
 		for plan := range l.Specs {
@@ -202,50 +182,19 @@ func (s *Snapshot) noteUses(l *Limit) {
 	}
 }
 
-func (s *Snapshot) bindRoute(planned *plan.Route, old *Route) {
-	rt := &Route{snapshot: s, Route: *planned, routeState: new(routeState)}
-	if old != nil {
-		rt.routeState = old.routeState
-	}
-	bind := func(planned []*plan.Limit) (limits []*Limit) {
-		for _, l := range planned {
-			if limits = append(limits, s.limitByName[l.Name]); l.Spec.Failures() {
-				rt.needs |= NeedVerdict
-			}
-		}
-		slices.SortFunc(limits, lockOrder)
-		return limits
-	}
-	if rt.source, rt.identity = bind(rt.Source), bind(rt.Identity); len(rt.identity) > 0 {
-		rt.needs |= NeedIdentity
-	}
-	for _, l := range slices.Concat(rt.source, rt.identity) {
-		if l.Auto() {
-			rt.autos, rt.needs = append(rt.autos, l), rt.needs|NeedPace
-		}
-	}
-	for unit, limits := range rt.Units {
-		if rt.units == nil {
-			rt.units = map[string][]*Limit{}
-		}
-		rt.units[unit], rt.needs = bind(limits), rt.needs|NeedIdentity
-	}
-	if s.engine.Brake != nil && !rt.Open {
-		rt.needs |= NeedContext | NeedIdentity // a tenant may be braked
-	}
-	rt.screened = rt.needs&NeedContext != 0 || rt.Allow != nil || s.rules.Lists != screen.Lists{} || s.rules.Countries != nil
-	s.routes, s.routeByName[rt.Name] = append(s.routes, rt), rt
-}
-
-func lockOrder(a, b *Limit) int { return tracker.Compare(a.Tracker, b.Tracker) }
-
-// route returns nil for an unknown name.
-func (s *Snapshot) route(name string) *Route {
+// Route returns the named route, with "" the one outside all others, or nil.
+func (s *Snapshot) Route(name string) *Route {
 	if name == "" {
 		return s.routes[0]
 	}
 	return s.routeByName[name]
 }
+
+// Engine returns the engine whose budgets the snapshot charges.
+func (s *Snapshot) Engine() *Engine { return s.engine }
+
+// Rules returns the settings that belong to no limit.
+func (s *Snapshot) Rules() *plan.Rules { return &s.rules }
 
 // Routes returns the snapshot's routes, the unnamed one first.
 func (s *Snapshot) Routes() []*Route { return s.routes }
@@ -265,4 +214,12 @@ func (s *Snapshot) Enforces(l *Limit) bool { return !s.engine.Shadows(l) }
 // Shadows reports whether l's refusals are only counted.
 func (e *Engine) Shadows(l *Limit) bool {
 	return l.Shadow || l.Shadowed.Load() || e.ShadowAll.Load()
+}
+
+// Instant returns at, if a guard has read the clock already, and otherwise the time.
+func (e *Engine) Instant(at int64) int64 {
+	if at > 0 {
+		return min(at, int64(clock.Horizon))
+	}
+	return e.Clock.Now()
 }

@@ -5,30 +5,27 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/ledger"
-	"github.com/weir/weir/internal/overload"
-	"github.com/weir/weir/internal/tracker"
 	"github.com/weir/weir/keying"
 )
 
 // This file answers an operator's questions about one client. None of it charges.
 
 // Peek returns what a client has left of a limit, outside its reserve.
-func (e *Engine) Peek(l *Limit, addr netip.Addr, ids []keying.Identity) (q Quota, err error) {
+func (e *Engine) Peek(l *Limit, addr netip.Addr, ids []keying.Identity) (_ Quota, err error) {
 	c := l.chargeFor(addr, ids)
 	level := l.Tracker.Peek(c.spec(), c.key, e.Clock.Now())
 	if l.Shared {
 		level, err = e.Store.Peek(c.budget(false))
 	}
-	q.set(l, level)
-	return q, err
+	return quotaOf(l, level), err
 }
 
 // Reset forgives what a client has spent of a limit, and lifts its ban.
 func (e *Engine) Reset(l *Limit, addr netip.Addr, ids []keying.Identity) error {
 	c := l.chargeFor(addr, ids)
 	l.Tracker.Reset(c.key)
-	if l.Turns.Nudge(c.key); l.Shared {
+	l.Turns.Nudge(c.key)
+	if l.Shared {
 		return e.Store.Reset(c.budget(false))
 	}
 	return nil
@@ -45,6 +42,7 @@ func (l *Limit) chargeFor(addr netip.Addr, ids []keying.Identity) *charge {
 
 // A Standing is what a client's next request would meet at one limit.
 type Standing struct {
+	Limit      string
 	Reason     Reason // 0 if it would pass
 	RetryAfter time.Duration
 	Shadow     bool
@@ -74,58 +72,56 @@ type Standing struct {
 // It judges an ordinary request, unless only critical routes have the limit.
 func (s *Snapshot) Standing(l *Limit, addr netip.Addr, ids []keying.Identity) (st Standing) {
 	ids = s.OnLastTerms(l, ids)
-	c, id := l.chargeFor(addr, ids), l.IdentityIn(ids)
-	routes, critical := s.routesWith(l)
-	if st.Shadow = s.engine.Shadows(l); !l.GuardWide {
-		st.Routes = routeNames(routes)
+	in := Input{Addr: addr, Bytes: 1, Verified: !l.SkipVerified}
+	if l.Key.Session {
+		in.Session = ids[0].Key()
 	}
-	if l.Key.Identity != "" {
-		if l.Specs[id.Plan()] != nil {
-			st.Plan = id.Plan()
-		}
-		st.Adjusted = c.ownSpec != l.SpecFor(new(keying.Identity{}.WithPlan(st.Plan)))
-		st.Assumed = l.HasVariants() && !id.HasTerms()
-	}
-	ipv6 := keying.Host(addr).Is6()
-	st.Exempt = !l.Covers(ipv6, true) && !l.Covers(ipv6, false) || l.Key.BySource() && s.rules.Exempt.Contains(addr)
-	if st.Unlimited = !c.spec().Limits() && l.Slots == nil; st.Exempt || st.Unlimited {
-		return st
-	}
-
 	// A client with tokens left may still lack enough for a costly route.
+	routes := s.routesWith(l)
 	for i, rt := range routes {
 		if i > 0 && (rt.Cost == routes[i-1].Cost || l.Unit != "" || st.Err != nil) {
 			continue
 		}
-		if c.cost = rt.Cost; l.Unit != "" {
-			c.cost = 1
+		_, met := rt.DryRun(&in, listOf([]*Limit{l}), ids)
+		st = Standing{Exempt: true}
+		if len(met) > 0 {
+			st = met[0]
 		}
-		if s.engine.judgeAlone(c, critical, &st); st.Reason != 0 {
-			if wantsTokens := st.Reason == RateLimited || st.Reason == TooCostly; wantsTokens && !l.Spec.Failures() {
-				st.Cost = c.cost
-			}
+		if st.Reason != 0 {
+			routes = routes[i:]
 			if i > 0 {
-				st.Routes = routeNames(routes[i:])
+				st.Routes = routeNames(routes)
 			}
 			break
 		}
+	}
+	st.Shadow = s.engine.Shadows(l)
+	if !l.GuardWide {
+		st.Routes = routeNames(routes)
+	}
+	if id := l.IdentityIn(ids); l.Key.Identity != "" {
+		if l.Specs[id.Plan()] != nil {
+			st.Plan = id.Plan()
+		}
+		st.Adjusted = l.SpecFor(id) != l.SpecFor(new(keying.Identity{}.WithPlan(st.Plan)))
+		st.Assumed = l.HasVariants() && !id.HasTerms()
 	}
 	return st
 }
 
 // routesWith returns the ordinary routes that have l, the cheapest first, or if
 // there are none, the critical ones.
-func (s *Snapshot) routesWith(l *Limit) (routes []*Route, critical bool) {
+func (s *Snapshot) routesWith(l *Limit) (routes []*Route) {
 	for _, rt := range s.routes {
-		if slices.Contains(rt.source, l) || slices.Contains(rt.identity, l) || slices.Contains(rt.units[l.Unit], l) {
+		if rt.BySource.has(l) || rt.ByIdentity.has(l) || rt.ByUnit[l.Unit].has(l) {
 			routes = append(routes, rt)
 		}
 	}
-	if critical = !slices.ContainsFunc(routes, func(rt *Route) bool { return !rt.Critical }); !critical {
+	if slices.ContainsFunc(routes, func(rt *Route) bool { return !rt.Critical }) {
 		routes = slices.DeleteFunc(routes, func(rt *Route) bool { return rt.Critical })
 	}
 	slices.SortStableFunc(routes, func(a, b *Route) int { return a.Cost - b.Cost })
-	return routes, critical
+	return routes
 }
 
 func routeNames(routes []*Route) (names []string) {
@@ -133,36 +129,4 @@ func routeNames(routes []*Route) (names []string) {
 		names = append(names, rt.Name)
 	}
 	return names
-}
-
-// judgeAlone fills in what c would meet if it were a request's only charge.
-func (e *Engine) judgeAlone(c *charge, critical bool, st *Standing) {
-	l, spec := c.limit, c.spec()
-	var met tracker.Standing
-	if l.Shared {
-		met, st.Err = e.Store.Standing(&ledger.Request{Budget: c.budget(critical), Cost: c.cost})
-	}
-	switch {
-	case st.Err != nil && l.FailClosed:
-		met.Verdict = tracker.Unavailable
-	case st.Err != nil && l.FailOpen:
-	case st.Err != nil || !l.Shared:
-		met = l.Tracker.Standing(spec, c.key, c.cost, critical, st.Shadow, e.Clock.Now())
-	}
-	st.InFlight, st.Slots = met.InFlight, int(spec.Numbers(critical).Slots)
-	if l.Slots != nil {
-		class := overload.Normal
-		if critical {
-			class = overload.Critical
-		}
-		pool, caller := l.Pool.Stats(), c.caller(class)
-		if st.InFlight, st.Slots = pool.Busy, pool.Cap; met.Verdict == tracker.Admit && !l.Pool.Fits(&caller) {
-			met.Verdict = tracker.Busy
-		}
-	}
-	st.Quota.set(l, met.Level)
-	if st.Overflowed = met.Overflowed; met.Verdict != tracker.Admit {
-		st.Reason, st.RetryAfter = l.refusal(met.Verdict, met.Wait).Reason, time.Duration(met.Wait)
-		st.Waits = l.Queues() && met.Verdict.CanWait() && st.RetryAfter <= l.Wait
-	}
 }

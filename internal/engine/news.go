@@ -8,7 +8,8 @@ import (
 	"github.com/weir/weir/internal/overload"
 )
 
-func (rt *Route) logOverloads() {
+// LogOverloads is [Engine.LogOverloads] for each of the route's auto limits.
+func (rt *Route) LogOverloads() {
 	for _, l := range rt.autos {
 		rt.snapshot.engine.LogOverloads(l)
 	}

@@ -1,15 +1,19 @@
 package engine
 
 import (
+	"cmp"
 	"net/netip"
 	"reflect"
 
 	"github.com/weir/weir/keying"
 )
 
-// report tells the log and the observers what the stage met. No lock may be
-// held.
-func (st *stage) report(rt *Route, addr netip.Addr) {
+// IsNews reports whether Report has anything to do.
+func (st *Stage) IsNews() bool { return st.Reason != 0 || st.overflowed != nil }
+
+// Report tells the log and the observers what the stage met. No lock may be held, so
+// it does not look at the account.
+func (st *Stage) Report(rt *Route, addr netip.Addr) {
 	if l := st.overflowed; l != nil && l.overflowLog.Due(st.now) {
 		st.engine.Log.Logger().Warn("weir: a key table is full; raise keys.max unless this is a flood",
 			"limit", l.Name, "count", l.overflowLog.Since(l.Tracker.Counts().Overflowed))
@@ -20,18 +24,14 @@ func (st *stage) report(rt *Route, addr netip.Addr) {
 	}
 }
 
-// reportHolding is report while the caller does not have its ticket yet, and so
-// could not free it if an observer or a logger panicked.
-func (st *stage) reportHolding(t Ticket, rt *Route, addr netip.Addr) {
-	reported := false
-	defer func() {
-		if !reported {
-			t.Judge(false)
-			t.Done()
-		}
-	}()
-	st.report(rt, addr)
-	reported = true
+// Refuse counts, logs and reports to observers a refusal that a guard has made
+// itself, in place of asking for a decision.
+func (s *Snapshot) Refuse(in *Input, reason Reason) Decision {
+	d := Decision{Reason: reason.Known()}
+	rt := cmp.Or(s.Route(in.Route), s.routes[0])
+	rt.Count(d.Fate())
+	rt.announce(&d, nil, in.Addr, s.engine.Instant(in.At))
+	return d
 }
 
 // announce tells the log and the observers of a refusal, by l if a limit made it.

@@ -20,10 +20,7 @@ func (s *Snapshot) Changed() <-chan struct{} { return s.engine.Changed.Next() }
 // Denies returns the reason for which a list or a country rule refuses addr, or 0.
 func (s *Snapshot) Denies(addr netip.Addr) Reason {
 	unbraked := Route{snapshot: s}
-	if reason, shadow := unbraked.screen(addr, true); !shadow {
-		return reason
-	}
-	return 0
+	return unbraked.Refuses(addr, true)
 }
 
 // Bans reports whether a limit by source has banned a verified peer.
@@ -44,15 +41,10 @@ func (s *Snapshot) Bans(addr netip.Addr, session keying.Key) bool {
 	return false
 }
 
-// BansHolder is Bans for a ticket's address, and for the identities that it has
+// BansAccount is Bans for an account's address, and for the identities that it has
 // been charged with.
-func (s *Snapshot) BansHolder(t Ticket) bool {
-	rec := t.lock()
-	if rec == nil {
-		return false
-	}
-	defer rec.mu.Unlock()
-	return s.Bans(rec.addr, rec.session) || slices.ContainsFunc(rec.charges, func(c charge) bool {
+func (s *Snapshot) BansAccount(a *Account) bool {
+	return s.Bans(a.Addr, a.Session) || slices.ContainsFunc(a.charges, func(c charge) bool {
 		l := s.limitByName[c.limit.Name]
 		if l == nil || l.limitState != c.limit.limitState || l.Key.Identity == "" || l.Terms.Ban == 0 {
 			return false

@@ -9,22 +9,23 @@ func (c *charge) budget(critical bool) ledger.Budget {
 	return ledger.Budget{Limit: c.limit.storedAs, Key: c.key, Numbers: c.spec().Numbers(critical), Estimates: c.limit.Unit != ""}
 }
 
-func (st *stage) request(c *charge) ledger.Request {
+func (st *Stage) request(c *charge) ledger.Request {
 	return ledger.Request{Budget: c.budget(st.critical), Cost: c.cost, MayBan: st.mayBan && !c.shadow, NoWait: st.engine.Datagrams}
 }
 
 // askStore takes from the shared limits, if the local ones could all afford the
 // request just now. Those are judged again afterwards.
-func (st *stage) askStore() {
+func (st *Stage) askStore() {
 	for i := range st.charges {
-		if c := &st.charges[i]; c.asks {
+		if c := &st.charges[i]; c.store != notAsked {
 			c.role = sitsOut
 		}
 	}
 	judged := st.judge()
 	for i := len(judged) - 1; i >= 0; i-- {
 		if c := &judged[i]; c.role != sitsOut {
-			if st.unlock(c, c.verdict == tracker.Admit); c.verdict != tracker.Admit {
+			st.unlock(c, c.verdict == tracker.Admit)
+			if c.verdict != tracker.Admit {
 				c.role = sitsOut // its refusal is counted, and must not be again
 			}
 		}
@@ -39,11 +40,11 @@ func (st *stage) askStore() {
 	}
 	for i := range st.charges {
 		c := &st.charges[i]
-		if a := &c.answer; c.asks && a.Verdict != tracker.Admit {
+		if a := &c.answer; c.store != notAsked && a.Verdict != tracker.Admit {
 			c.verdict, c.wait = a.Verdict, int64(a.Wait)
 			c.limit.Tracker.CountRefusal(c.key, c.shadow)
 			if st.refuse(c, a.Verdict, int64(a.Wait)) {
-				st.quota.set(c.limit, a.Level)
+				st.describe(c, a.Level)
 			}
 		}
 	}
@@ -53,10 +54,10 @@ func (st *stage) askStore() {
 // a key over its own limit never touches everybody's. It looks for remembered
 // refusals first, so that a flood stopped by the last limit costs the others
 // no calls. Once any limit has refused, the shadowed ones are not asked.
-func (st *stage) take() {
+func (st *Stage) take() {
 	var shared int
 	for i := range st.charges {
-		if st.charges[i].asks {
+		if st.charges[i].store != notAsked {
 			shared++
 		}
 	}
@@ -67,7 +68,7 @@ func (st *stage) take() {
 		}
 	}
 	for i := range st.charges {
-		if c := &st.charges[i]; c.asks && (shared > 1 || st.Shadow) {
+		if c := &st.charges[i]; c.store != notAsked && (shared > 1 || st.Shadow) {
 			request := st.request(c)
 			c.answer = st.engine.Store.Recall(&request)
 			note(c)
@@ -76,9 +77,13 @@ func (st *stage) take() {
 	var stage ledger.Stage
 	for i := range st.charges {
 		c := &st.charges[i]
-		if pointless := refused || c.shadow && refusedInShadow; c.asks && !pointless {
+		if pointless := refused || c.shadow && refusedInShadow; c.store != notAsked && !pointless {
 			request := st.request(c)
-			c.hear(st.engine.Store.Take(&request, &stage))
+			answer := st.engine.Store.Take(&request, &stage)
+			if answer.Err != nil {
+				c.limit.Fallbacks.Add(1)
+			}
+			c.hear(answer)
 			note(c)
 		}
 	}
@@ -87,15 +92,16 @@ func (st *stage) take() {
 // hear notes the store's answer, and what that leaves to the limit's tracker.
 func (c *charge) hear(a ledger.Answer) {
 	if a.Err != nil {
-		if c.limit.Fallbacks.Add(1); c.limit.FailClosed {
+		if c.limit.FailClosed {
 			a.Undo()
 			a = ledger.Answer{Verdict: tracker.Unavailable}
 		}
 	}
-	if c.answer, c.taken = a, a.Verdict == tracker.Admit; !c.taken {
+	c.answer = a
+	if a.Verdict != tracker.Admit {
 		return
 	}
-	c.role = mirrors
+	c.store, c.role = taken, mirrors
 	if onItsOwn := a.Err != nil && !c.limit.FailOpen; a.Credit || onItsOwn {
 		c.role = decides
 	}
@@ -103,22 +109,22 @@ func (c *charge) hear(a ledger.Answer) {
 
 // keepOrUndo gives back what was taken from the store for charges that do not
 // stand.
-func (st *stage) keepOrUndo() {
+func (st *Stage) keepOrUndo() {
 	for i := range st.charges {
 		switch c := &st.charges[i]; {
-		case !c.taken:
+		case c.store != taken:
 		case !st.stands(c) || c.role == sitsOut:
 			c.answer.Undo()
-			c.taken = false
+			c.store = asked
 		default:
 			if c.spec().Kind() != tracker.NoTokens && !c.spec().Failures() {
 				c.paid = c.cost
 			}
 			if c.answer.Hold != (ledger.Hold{}) {
-				c.heldShared, st.holds = true, true
+				c.store, st.holds = takenAndHeld, true
 			}
 			if st.describes(c) {
-				st.quota.tighten(c.limit, c.answer.Level)
+				st.account.tighten(c.limit, c.answer.Level, st.now)
 			}
 		}
 	}

@@ -11,99 +11,27 @@ import (
 	"github.com/weir/weir/keying"
 )
 
-// A charge is one limit's part in a request.
-type charge struct {
-	limit *Limit
-	key   keying.Key
-	cost  int
-	paid  int // the tokens that can be given back
-	chargeState
-	claim tracker.Claim
-	hold  tracker.Hold
-	wait  int64 // that goes with the verdict
-
-	// The rest is left as an earlier request had it, unless the limit needs it.
-	sharer  keying.Key // whose share of a global limit it is
-	receipt tracker.Receipt
-	slot    overload.Slot
-	rank    overload.Rank
-	ownSpec tracker.Spec  // of a limit by identity
-	answer  ledger.Answer // of a shared limit
-}
-
-type chargeState struct {
-	endpoint *overload.Endpoint // in the limit's pool
-
-	role    role
-	shadow  bool
-	verdict tracker.Verdict
-	inPool  bool // it is the pool that has no room
-	asks    bool // the store
-	waits   bool // the verdict is no refusal, since the request can wait
-
-	plenty     bool // its tracker has enough for the next in line too
-	paidHere   bool // the tracker has been paid, and not only the store
-	awaitsPlan bool // it sits out until its identity has terms
-	recalled   bool // its terms are those of the key's last request
-	taken      bool // the store has admitted it, and that is to be kept or undone
-	heldHere   bool // hold is yet to be settled
-	heldShared bool // likewise answer.Hold
-	heldSlot   bool // likewise slot
-	queued     bool // it waited for slot
-	paused     bool // slot has been given up until the request's body has come
-	stream     bool // the request has called Release, so its time in the slot is no sample
-	sniffed    bool // its identity was the peer's own claim, so the application's is charged too
-}
-
-// A role is what a charge's own tracker does in the next loop.
-type role uint8
-
-const (
-	decides role = iota
-	mirrors      // the store has decided, and the tracker keeps a copy for an outage
-	sitsOut
-)
-
-func (c *charge) spec() *tracker.Spec {
-	if c.limit.Key.Identity != "" {
-		return &c.ownSpec
-	}
-	return &c.limit.Spec
-}
-
-// findKey takes the first identity that the limit is charged with, if it has one,
-// and all that the request has.
-func (c *charge) findKey(host keying.Key, id *keying.Identity, ids []keying.Identity) {
-	if c.sharer = host; id != nil {
-		if c.sharer = c.limit.KeyOf(host, ids); id.Cost() != 0 && c.limit.Unit == "" {
-			c.cost = id.Cost()
-		}
-	}
-	switch key := &c.limit.Key; {
-	case key.BySource():
-		c.key = host.Mask(key.IPv4, key.IPv6)
-	case key.Global():
-		c.key = keying.Key{}
-	default:
-		c.key, c.ownSpec = c.sharer, c.limit.SpecFor(id)
-	}
-}
-
-// A stage is one attempt to charge a list of limits, all or none.
+// A Stage is one attempt to charge a list of limits to an account, all or none. Its
+// steps are First or Later, Attempt, Await if it is blocked, End and Report.
 //
 // Shadowed limits are all or none among themselves, as they would be if they
 // were enforced, but cannot stop the others.
-type stage struct {
+type Stage struct {
 	Decision
-	screened Decision        // by the screen stage, which may have refused in shadow mode
-	ctx      context.Context // nil if it must not wait
+	Ctx     context.Context // nil if it must not wait
+	Purpose Purpose
+	Amount  int // for the limits with a unit
+
 	engine   *Engine
 	snapshot *Snapshot // that its limits are of
-	record   *record
-	charges  []charge // afterwards, those that the ticket is to keep
+	account  *Account  // nil once its keeper has closed it
+	keeper   Keeper    // nil in the first stage
+	limits   *List
+	ids      []keying.Identity
+	charges  []charge // afterwards, those that the account is to keep
 	now      int64
-	quota    *Quota // or nil
 
+	screened   Decision           // by the screen stage, which may have refused in shadow mode
 	refuser    *Limit             // the limit that the decision names
 	wait       int64              // the refuser's
 	shedFrom   *overload.Endpoint // in the refuser's pool
@@ -111,13 +39,6 @@ type stage struct {
 
 	blocked *charge // the one to wait for
 	waits   *waits  // or nil
-
-	// A metering stage charges an amount of one unit. If it clamps, a limit that can
-	// never hold that much is asked for all that it can.
-	amount           int
-	metering, clamps bool
-	sniffed          bool // its identities are the peer's own claims
-	resuming         bool // it takes slots that were paused, and charges nothing else
 
 	class    overload.Class
 	critical bool
@@ -128,92 +49,82 @@ type stage struct {
 	// wouldBeRefused says that the request is here only by shadow mode. Shadowed
 	// limits would never see it if they were enforced, so they are left out.
 	wouldBeRefused bool
-
-	// A stage after the first holds the record's lock, except while it waits.
-	// If the ticket is done meanwhile, the record is no longer the stage's.
-	later, ticketDone bool
 }
 
-// begin starts a stage that keeps its charges in the memory of room.
-func (st *stage) begin(rec *record, room []charge, now int64) {
-	st.engine, st.record, st.charges, st.now, st.quota = rec.route.snapshot.engine, rec, room[:0], now, rec.quota
-	st.ctx, st.amount = rec.ctx, rec.bytes
-	st.snapshot, st.class = rec.route.snapshot, rec.class()
+// A Purpose is what a stage is for.
+type Purpose uint8
+
+// The purposes.
+const (
+	Admitting  Purpose = iota
+	Sniffing           // its identities are the peer's own claims
+	Estimating         // it charges an amount of one unit
+	Passing            // likewise, but a limit that can never hold that much is asked for all that it can
+	Resuming           // it takes slots that were paused, ahead of its peers, and charges nothing else
+	DryRun             // it judges, and changes nothing
+)
+
+// A Keeper holds the lock of an account that several goroutines may use.
+type Keeper interface {
+	// Unlock gives up the lock, and returns what Relock needs to report whether the
+	// account is still open.
+	Unlock() (generation uint64)
+	Relock(generation uint64) bool
+
+	// IsStopped reports whether the brake has stopped the request's work.
+	IsStopped() bool
+}
+
+// First begins the first stage of a new account, and screens the request.
+func (st *Stage) First(a *Account, now int64) {
+	st.begin(a, a.charges, now)
+	if a.Route.screened || st.engine.Added.Load() != nil {
+		st.Reason, st.Shadow = a.Route.screen(a.Addr, a.Verified)
+		st.wouldBeRefused, st.screened = st.Shadow, st.Decision
+	}
+}
+
+// Later begins another stage, with the keeper's lock held.
+func (st *Stage) Later(a *Account, k Keeper) {
+	st.begin(a, a.spare, a.Route.Engine().Clock.Now())
+	st.keeper, st.wouldBeRefused, a.spare = k, a.Fate >= wouldRefuse, nil
+	if st.Purpose == Resuming && st.class > overload.High {
+		st.class--
+	}
+}
+
+// begin keeps the stage's charges in the memory of room.
+func (st *Stage) begin(a *Account, room []charge, now int64) {
+	st.snapshot = a.Route.snapshot
+	st.engine, st.account, st.charges, st.now = st.snapshot.engine, a, room[:0], now
+	st.Amount, st.class = a.Bytes, a.class()
 	st.critical = st.class == overload.Critical
-	st.mayBan = rec.verified || !st.engine.Datagrams
+	st.mayBan = a.Verified || !st.engine.Datagrams
 }
 
-// list makes a charge for each of the limits that applies to the request.
-func (st *stage) list(limits []*Limit, ids []keying.Identity) {
-	rec := st.record
-	host, cost := keying.Host(rec.addr), rec.cost
-	if cost == 0 {
-		cost = rec.route.Cost
-	}
-	exempt, ipv6 := rec.route.snapshot.rules.Exempt.Contains(rec.addr), host.Is6()
-	st.charges = slices.Grow(st.charges[:0], len(limits))
-	for _, l := range limits {
-		var id *keying.Identity
-		if l.Identity != "" {
-			if id = l.IdentityIn(ids); id == nil {
-				continue
-			}
-		}
-		if l.Key.Session && rec.session == (keying.Key{}) {
-			continue
-		}
-		shadow := st.engine.Shadows(l)
-		switch {
-		case !l.Covers(ipv6, rec.verified), exempt && l.Key.BySource(), shadow && st.wouldBeRefused, st.later && st.repeats(l):
-			continue
-		}
-		st.charges = st.charges[:len(st.charges)+1]
-		c := &st.charges[len(st.charges)-1]
-		c.limit, c.cost, c.paid, c.chargeState = l, cost, 0, chargeState{shadow: shadow, sniffed: st.sniffed}
-		if c.findKey(host, id, ids); id != nil || l.Unit != "" {
-			st.vary(c, id)
-		}
-		if l.Key.Session {
-			c.key = rec.session
-		}
-		if l.Shared {
-			st.shares, c.answer, c.asks = true, ledger.Answer{}, c.role != sitsOut
-		}
+// Now returns the time at which the stage last judged.
+func (st *Stage) Now() int64 { return st.now }
+
+// Holds reports whether the stage has taken anything that has to be settled.
+func (st *Stage) Holds() bool { return st.holds }
+
+// IsTooLate reports whether the account was closed while the stage waited.
+func (st *Stage) IsTooLate() bool { return st.account == nil }
+
+func (st *Stage) isMetering() bool { return st.Purpose == Estimating || st.Purpose == Passing }
+
+// Attempt charges the limits, all or none, or takes a place in a line. It does nothing
+// if the stage has refused already.
+func (st *Stage) Attempt(limits *List, ids []keying.Identity) {
+	if st.Admitted() {
+		st.limits, st.ids = limits, ids
+		st.attempt()
 	}
 }
 
-// vary fits a charge to its unit, and to its identity's terms.
-func (st *stage) vary(c *charge, id *keying.Identity) {
-	if id != nil && !id.HasTerms() && c.limit.HasVariants() {
-		st.withoutTerms(c)
-	}
-	if id != nil && !c.recalled && !c.awaitsPlan && !c.sniffed {
-		c.limit.lastTerms.note(id, st.now)
-	}
-	if !c.spec().Limits() && c.limit.Slots == nil {
-		c.role = sitsOut // an unlimited plan
-	}
-	if c.limit.Unit != "" {
-		if c.cost = st.amount; st.clamps {
-			c.cost = min(c.cost, c.spec().MaxCost(st.critical))
-		}
-	}
-}
-
-// repeats reports whether an earlier stage has made the charge that l would get.
-func (st *stage) repeats(l *Limit) bool {
-	for i := range st.record.charges {
-		if c := &st.record.charges[i]; c.limit.limitState == l.limitState && !c.sniffed {
-			return !st.metering && !st.resuming
-		}
-	}
-	return false
-}
-
-// attempt charges the limits, all or none, or takes a place in a line.
-func (st *stage) attempt(limits []*Limit, ids []keying.Identity) {
+func (st *Stage) attempt() {
 	st.blocked = nil
-	st.list(limits, ids)
+	st.list()
 	if st.shares {
 		st.askStore()
 	}
@@ -235,42 +146,121 @@ func (st *stage) attempt(limits []*Limit, ids []keying.Identity) {
 	}
 }
 
-// end runs once the stage is decided.
-func (st *stage) end() {
+// End gives the account the result of a stage that is decided.
+func (st *Stage) End() {
 	if st.waits != nil {
 		st.leaveLines()
 	}
 	if st.Reason == Overloaded {
 		st.RetryAfter = st.refuser.Pool.Refuse(st.shedFrom, st.now)
 	}
+	a := st.account
+	switch {
+	case a == nil:
+		return
+	case st.keeper == nil:
+		a.charges = st.charges
+	default:
+		a.keep(st)
+	}
+	switch {
+	case st.Reason == 0, a.Fate.IsRefusal():
+	case a.Cached && st.keeper == nil && st.refuser != nil && !st.Shadow:
+		a.Fate = Fate(Cached)
+	default:
+		a.Fate = st.Decision.Fate()
+	}
+}
+
+// list makes a charge for each of the limits that applies to the request.
+func (st *Stage) list() {
+	a := st.account
+	host, cost := keying.Host(a.Addr), a.Cost
+	if cost == 0 {
+		cost = a.Route.Cost
+	}
+	limits, exempt := *st.limits.covering(host.Is6(), a.Verified), a.Route.snapshot.rules.Exempt.Contains(a.Addr)
+	charges := slices.Grow(st.charges[:0], len(limits))[:len(limits)]
+	n := 0
+	for _, l := range limits {
+		shadow := st.engine.Shadows(l)
+		if exempt && l.Key.BySource() || shadow && st.wouldBeRefused || st.repeats(l) {
+			continue
+		}
+		c := &charges[n]
+		c.limit, c.cost, c.paid, c.chargeState = l, cost, 0, chargeState{shadow: shadow}
+		if l.isPlain {
+			c.findKey(host, nil, nil)
+		} else if !st.fit(c, host) {
+			continue
+		}
+		n++
+	}
+	st.charges = charges[:n]
+}
+
+// fit fits a charge to its limit's identity, session, unit and store. It reports false
+// if the request lacks what the limit is by.
+func (st *Stage) fit(c *charge, host keying.Key) bool {
+	l := c.limit
+	id := l.IdentityIn(st.ids)
+	if l.Identity != "" && id == nil || l.Key.Session && st.account.Session == (keying.Key{}) {
+		return false
+	}
+	c.findKey(host, id, st.ids)
+	if l.Key.Session {
+		c.key = st.account.Session
+	}
+	if id != nil {
+		st.findTerms(c, id)
+	}
+	if !c.spec().Limits() && l.Slots == nil {
+		c.role = sitsOut // an unlimited plan
+	}
+	switch {
+	case l.Unit != "" && st.Purpose == Passing:
+		c.cost = min(st.Amount, c.spec().MaxCost(st.critical))
+	case l.Unit != "":
+		c.cost = st.Amount
+	case id != nil && id.Cost() != 0:
+		c.cost = id.Cost()
+	}
+	if l.Shared {
+		st.shares, c.answer = true, ledger.Answer{}
+		if c.role != sitsOut {
+			c.store = asked
+		}
+	}
+	return true
+}
+
+// repeats reports whether an earlier stage has made the charge that l would get.
+func (st *Stage) repeats(l *Limit) bool {
+	if st.keeper == nil || st.isMetering() || st.Purpose == Resuming {
+		return false
+	}
+	for i := range st.account.charges {
+		if c := &st.account.charges[i]; c.limit.limitState == l.limitState && c.terms != termsClaimed {
+			return true
+		}
+	}
+	return false
 }
 
 // judge locks and judges the charges, and returns those that it got to. A
 // refused datagram is told nothing, so its first refusal is enough.
-func (st *stage) judge() []charge {
+func (st *Stage) judge() []charge {
 	for i := range st.charges {
 		c := &st.charges[i]
 		if c.role == sitsOut {
 			continue
 		}
-		if st.judgeCharge(c); c.role == mirrors || c.verdict == tracker.Admit {
+		st.judgeCharge(c)
+		if c.role == mirrors || c.verdict == tracker.Admit {
 			continue
 		}
-		if c.waits = st.canWait(c); c.waits {
-			if b := st.blocked; b == nil || (lineOf{c.limit, c.inPool}).compare(lineOf{b.limit, b.inPool}) < 0 {
-				st.blocked = c
-			}
-			continue
-		}
-		if c.limit.Wait != 0 && c.verdict == tracker.Spent && st.mayBan {
-			if verdict, wait := c.claim.Judge(c.spec(), c.cost, true); verdict == tracker.Banned {
-				c.verdict, c.wait = verdict, wait // only now that waiting is no way out
-			}
-		}
-		if st.refuse(c, c.verdict, c.wait) {
-			st.quota.set(c.limit, c.claim.Level(c.spec()))
-		}
-		if st.engine.Datagrams && !c.shadow {
+		st.waitOrRefuse(c)
+		if st.engine.Datagrams && !c.shadow && !c.waits && st.Purpose != DryRun {
 			return st.charges[:i+1]
 		}
 	}
@@ -278,14 +268,19 @@ func (st *stage) judge() []charge {
 }
 
 // tracks reports whether the stage charges l's tracker, and not just its pool.
-func (st *stage) tracks(l *Limit) bool { return l.Spec.Limits() && !st.resuming }
+func (st *Stage) tracks(l *Limit) bool { return l.Spec.Limits() && st.Purpose != Resuming }
 
-func (st *stage) judgeCharge(c *charge) {
+func (st *Stage) judgeCharge(c *charge) {
 	l := c.limit
-	if c.verdict, c.wait = tracker.Admit, 0; st.tracks(l) {
+	c.verdict, c.wait = tracker.Admit, 0
+	if st.tracks(l) {
 		spec := c.spec()
 		c.claim.Shadow = c.shadow
-		l.Tracker.Lock(&c.claim, spec, c.key, st.critical, st.now)
+		if st.Purpose == DryRun {
+			l.Tracker.LockCopy(&c.claim, spec, c.key, st.critical, st.now)
+		} else {
+			l.Tracker.Lock(&c.claim, spec, c.key, st.critical, st.now)
+		}
 		c.verdict, c.wait = c.claim.Judge(spec, c.cost, st.mayBan && c.role == decides && l.Wait == 0)
 		if c.role == decides && c.claim.Overflowed() {
 			st.overflowed = l
@@ -297,16 +292,41 @@ func (st *stage) judgeCharge(c *charge) {
 		c.verdict = tracker.TooCostly
 	}
 	if l.Slots != nil {
-		if l.Pool.Lock(); c.verdict == tracker.Admit {
+		l.Pool.Lock()
+		c.endpoint = nil
+		if c.verdict == tracker.Admit {
 			st.judgeSlot(c)
 		}
+	}
+}
+
+// waitOrRefuse deals with a charge that cannot be made now.
+func (st *Stage) waitOrRefuse(c *charge) {
+	c.waits = st.canWait(c)
+	if c.waits {
+		if st.blocked == nil || c.blockingLine().compare(st.blocked.blockingLine()) < 0 {
+			st.blocked = c
+		}
+		return
+	}
+	if c.limit.Wait != 0 && c.verdict == tracker.Spent && st.mayBan {
+		if verdict, wait := c.claim.Judge(c.spec(), c.cost, true); verdict == tracker.Banned {
+			c.verdict, c.wait = verdict, wait // only now that waiting is no way out
+		}
+	}
+	if st.refuse(c, c.verdict, c.wait) {
+		var level tracker.Level
+		if st.tracks(c.limit) {
+			level = c.claim.Level(c.spec())
+		}
+		st.describe(c, level)
 	}
 }
 
 // refuse notes a limit's refusal, and reports whether the quota is now to
 // describe that limit. An enforced refusal outranks a shadowed one, and then the
 // longest wait, since a client that waits less is refused again.
-func (st *stage) refuse(c *charge, verdict tracker.Verdict, wait int64) (describe bool) {
+func (st *Stage) refuse(c *charge, verdict tracker.Verdict, wait int64) (describe bool) {
 	rank := wait
 	if verdict == tracker.TooCostly {
 		rank = math.MaxInt64
@@ -319,40 +339,59 @@ func (st *stage) refuse(c *charge, verdict tracker.Verdict, wait int64) (describ
 		return false
 	}
 	st.Decision, st.refuser, st.wait = c.limit.refusal(verdict, wait), c.limit, rank
-	st.Shadow, st.shedFrom = c.shadow, c.endpoint
-	return st.quota != nil && !c.shadow
+	st.Shadow, st.shedFrom = c.shadow, c.caller(st.class).Endpoint
+	return st.account != nil && st.account.Measure && !c.shadow
+}
+
+func (st *Stage) describe(c *charge, level tracker.Level) {
+	st.account.setQuota(quotaOf(c.limit, level), st.now)
+}
+
+func (st *Stage) describes(c *charge) bool {
+	return st.account != nil && st.account.Measure && st.account.describes(c)
 }
 
 // stands reports whether the decision lets a charge be made.
-func (st *stage) stands(c *charge) bool {
+func (st *Stage) stands(c *charge) bool {
 	return st.blocked == nil && (st.Reason == 0 || st.Shadow && !c.shadow)
 }
 
 // commit makes a judged charge if it stands, and unlocks it.
-func (st *stage) commit(c *charge) {
-	if st.stands(c) && c.limit.Slots != nil {
-		st.takeSlot(c)
-	}
-	if spec := c.spec(); st.stands(c) && spec.Limits() && !st.resuming {
-		if c.verdict != tracker.Admit {
-			spec = &nothing // a mirror that cannot afford the charge only counts it
+func (st *Stage) commit(c *charge) {
+	if st.stands(c) {
+		if c.limit.Slots != nil {
+			st.takeSlot(c)
 		}
-		if c.claim.Commit(spec, c.cost); spec.Holds() {
-			c.hold, c.heldHere, st.holds = c.claim.Hold(), true, true
-		}
-		if st.later && spec.Kind() != tracker.NoTokens && !spec.Failures() {
-			c.paid, c.paidHere, c.receipt = c.cost, true, c.claim.Receipt()
-		}
-		if c.role == decides && st.describes(c) {
-			st.quota.tighten(c.limit, c.claim.Level(spec))
+		if spec := c.spec(); spec.Limits() && st.Purpose != Resuming {
+			st.pay(c, spec)
 		}
 	}
 	st.unlock(c, false)
 }
 
+var nothing tracker.Spec
+
+func (st *Stage) pay(c *charge, spec *tracker.Spec) {
+	if c.verdict != tracker.Admit {
+		spec = &nothing // a mirror that cannot afford the charge only counts it
+	}
+	c.claim.Commit(spec, c.cost)
+	if spec.Holds() {
+		c.hold, st.holds = c.claim.Hold(), true
+		c.local |= keyHeld
+	}
+	if st.keeper != nil && spec.Kind() != tracker.NoTokens && !spec.Failures() {
+		c.paid, c.receipt = c.cost, c.claim.Receipt()
+		c.local |= tokensPaid
+	}
+	if c.role == decides && st.describes(c) {
+		st.account.tighten(c.limit, c.claim.Level(spec), st.now)
+	}
+}
+
 // unlock counts a judged charge and unlocks it. One that will be judged again is
 // counted then.
-func (st *stage) unlock(c *charge, again bool) {
+func (st *Stage) unlock(c *charge, again bool) {
 	again = again || st.blocked != nil && st.Admitted()
 	refused := c.verdict != tracker.Admit && c.role == decides && !c.waits && !again
 	if c.limit.Slots != nil {
@@ -370,7 +409,3 @@ func (st *stage) unlock(c *charge, again bool) {
 		c.limit.Tracker.CountRefusal(c.key, c.shadow)
 	}
 }
-
-var nothing tracker.Spec
-
-func (st *stage) describes(c *charge) bool { return st.quota != nil && st.record.describes(c) }

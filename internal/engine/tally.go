@@ -16,27 +16,50 @@ const (
 	Cached // refused by a limit, and answered from a cache
 )
 
-// A counter is an index into a tally. Each request is counted under exactly one
-// outcome or refusal: at once if it has no ticket, and otherwise at Done.
-type counter uint8
+// A Fate is how a request is counted: under exactly one outcome or refusal. It is an
+// index into a tally.
+type Fate uint8
 
 const (
 	// The outcomes come first, under their own values.
-	opened      = counter(Cached) + 1 + iota // tickets issued
-	closed                                   // tickets done
-	refused                                  // plus the reason
-	wouldRefuse = refused + counter(Reasons) // plus the reason
-	counters    = wouldRefuse + counter(Reasons)
+	opened      = Fate(Cached) + 1 + iota // tickets issued
+	closed                                // tickets done
+	refused                               // plus the reason
+	wouldRefuse = refused + Fate(Reasons) // plus the reason
+	counters    = wouldRefuse + Fate(Reasons)
 )
 
-func counterFor(reason Reason, shadow bool) counter {
+// Fate returns how a request is counted whose last decision is d.
+func (d *Decision) Fate() Fate {
 	switch {
-	case reason == 0:
-		return counter(OK)
-	case shadow:
-		return wouldRefuse + counter(reason)
+	case d.Reason == 0:
+		return Fate(OK)
+	case d.Shadow:
+		return wouldRefuse + Fate(d.Reason)
 	}
-	return refused + counter(reason)
+	return refused + Fate(d.Reason)
+}
+
+// IsOutcome reports whether nothing has refused the request, even in shadow mode.
+func (f Fate) IsOutcome() bool { return f < refused }
+
+// IsRefusal reports whether the request has really been refused.
+func (f Fate) IsRefusal() bool { return refused <= f && f < wouldRefuse }
+
+// Count counts a request that got no ticket.
+func (rt *Route) Count(f Fate) { rt.tally.add(f) }
+
+// Enter counts a request as in flight.
+func (rt *Route) Enter() { rt.tally.add(opened) }
+
+// Leave undoes Enter, for a request that goes on under another route.
+func (rt *Route) Leave() { rt.tally.add(closed) }
+
+// Close undoes Enter, and counts the request.
+func (rt *Route) Close(f Fate) {
+	s := rt.tally.stripe()
+	s[f].Add(1)
+	s[closed].Add(1)
 }
 
 // InFlight returns the number of the route's requests that have a live ticket.
@@ -46,10 +69,12 @@ func (rt *Route) InFlight() int64 {
 }
 
 // Outcomes returns how many of the route's requests have ended with o.
-func (rt *Route) Outcomes(o Outcome) uint64 { return rt.tally.sum(counter(o)) }
+func (rt *Route) Outcomes(o Outcome) uint64 { return rt.tally.sum(Fate(o)) }
 
 // Refusals returns how many were refused for a reason, or with shadow would have been.
-func (rt *Route) Refusals(r Reason, shadow bool) uint64 { return rt.tally.sum(counterFor(r, shadow)) }
+func (rt *Route) Refusals(r Reason, shadow bool) uint64 {
+	return rt.tally.sum((&Decision{Reason: r, Shadow: shadow}).Fate())
+}
 
 // A tally is a route's counters. They are always on, so they are striped: two
 // cores that count at once seldom share a cache line.
@@ -71,15 +96,9 @@ func (t *tally) stripe() *stripe {
 	return slot.Load()
 }
 
-func (t *tally) add(c counter) { t.stripe()[c].Add(1) }
+func (t *tally) add(c Fate) { t.stripe()[c].Add(1) }
 
-func (t *tally) close(end counter) {
-	s := t.stripe()
-	s[end].Add(1)
-	s[closed].Add(1)
-}
-
-func (t *tally) sum(c counter) (n uint64) {
+func (t *tally) sum(c Fate) (n uint64) {
 	for i := range t {
 		if s := t[i].Load(); s != nil {
 			n += s[c].Load()

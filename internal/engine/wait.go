@@ -60,7 +60,7 @@ type waits struct {
 	places []place // in order; the stage is waiting in the last
 }
 
-func (st *stage) placeIn(l lineOf) *place {
+func (st *Stage) placeIn(l lineOf) *place {
 	if st.waits != nil {
 		for i := range st.waits.places {
 			if p := &st.waits.places[i]; p.limit.limitState == l.limit.limitState && p.pool == l.pool {
@@ -71,22 +71,9 @@ func (st *stage) placeIn(l lineOf) *place {
 	return nil
 }
 
-func (c *charge) caller(class overload.Class) (caller overload.Caller) {
-	switch share := &c.limit.Share; {
-	case share.Network:
-		caller = overload.ByNetwork(c.sharer)
-	case share.Address:
-		caller = overload.ByKey(c.sharer.Mask(32, 64))
-	case share.Identity != "":
-		caller = overload.ByKey(c.sharer)
-	}
-	caller.Class, caller.Endpoint = class, c.endpoint
-	return caller
-}
-
 // judgeTurn amends a tracker's verdict on a limit that has a line, so that nobody
 // passes those who wait in it.
-func (st *stage) judgeTurn(c *charge) {
+func (st *Stage) judgeTurn(c *charge) {
 	if c.shadow {
 		// It would have waited. Spending ahead makes the next one wait longer.
 		if c.verdict == tracker.Spent && c.wait <= int64(c.limit.Wait) {
@@ -100,13 +87,16 @@ func (st *stage) judgeTurn(c *charge) {
 	var ahead int64
 	switch p := st.placeIn(lineOf{c.limit, false}); {
 	case p == nil:
-		caller := c.caller(st.class)
-		c.rank, ahead = c.limit.Turns.Ahead(c.key, &caller, c.cost, st.now)
+		caller, use := c.caller(st.class), c.cost
+		if st.Purpose == DryRun {
+			use = 0
+		}
+		c.rank, ahead = c.limit.Turns.Ahead(c.key, &caller, use, st.now)
 	case p.State() != overload.Called && c.verdict == tracker.Admit: // it is not its turn, whatever is left
 		c.verdict = tracker.Busy
 	}
 	if st.waits != nil && c.verdict == tracker.Admit {
-		c.plenty = c.cost <= 1 || c.claim.Level(c.spec()).Remaining >= 2*c.cost
+		c.hasSpare = c.cost <= 1 || c.claim.Level(c.spec()).Remaining >= 2*c.cost
 	}
 	if ahead > 0 && c.cost > 0 { // a new connection takes no bytes from those that are being paced
 		c.verdict, c.wait = c.claim.JudgeBehind(c.spec(), c.verdict, c.cost, ahead)
@@ -114,47 +104,50 @@ func (st *stage) judgeTurn(c *charge) {
 }
 
 // judgeSlot asks a locked pool.
-func (st *stage) judgeSlot(c *charge) {
-	p := st.placeIn(lineOf{c.limit, true})
+func (st *Stage) judgeSlot(c *charge) {
+	p, pool := st.placeIn(lineOf{c.limit, true}), c.limit.Pool
 	called := func() bool { return p != nil && p.State() == overload.Called }
-	if p != nil {
+	switch a := st.account; {
+	case p != nil:
 		c.endpoint = p.Endpoint()
-	} else {
-		st.record.findEndpoint(c, st.now)
+	case st.Purpose != DryRun:
+		a.Endpoint.Route = a.Route.Name
+		c.endpoint = pool.Find(&a.Endpoint, keying.Host(a.Addr), st.now)
 	}
 	caller := c.caller(st.class)
-	// HasRoom may raise the cap, and so call this very waiter.
-	if !called() && !c.limit.Pool.HasRoom(&caller, c.shadow, st.now) && !called() {
-		c.verdict, c.inPool = tracker.Busy, true
+	var hasRoom bool
+	if st.Purpose == DryRun {
+		hasRoom = pool.Fits(&caller)
+	} else { // HasRoom may raise the cap, and so call this very waiter
+		hasRoom = called() || pool.HasRoom(&caller, c.shadow, st.now) || called()
 	}
-}
-
-// findEndpoint asks c's pool, which is locked.
-func (rec *record) findEndpoint(c *charge, now int64) {
-	rec.endpoint.Route = rec.route.Name
-	c.endpoint = c.limit.Pool.Find(&rec.endpoint, keying.Host(rec.addr), now)
+	if !hasRoom {
+		c.verdict, c.line = tracker.Busy, poolLine
+	}
 }
 
 // takeSlot takes the slot that judgeSlot has found.
-func (st *stage) takeSlot(c *charge) {
+func (st *Stage) takeSlot(c *charge) {
 	var w *overload.Waiter
 	if p := st.placeIn(lineOf{c.limit, true}); p != nil {
-		w, c.queued = p.Waiter, true
+		w = p.Waiter
+		st.account.Queued = st.account.Queued || c.limit.Auto()
 	}
 	caller := c.caller(st.class)
-	c.slot, c.heldSlot, st.holds = c.limit.Pool.Take(&caller, w, st.now), true, true
+	c.slot = c.limit.Pool.Take(&caller, w, st.now)
+	c.slotState, st.holds = slotHeld, true
 }
 
 // canWait reports whether a charge that cannot be made now may be in time.
-func (st *stage) canWait(c *charge) bool {
-	ctx, l := st.ctx, c.limit
+func (st *Stage) canWait(c *charge) bool {
+	ctx, l := st.Ctx, c.limit
 	if ctx == nil || c.shadow || !c.verdict.CanWait() {
 		return false
 	}
-	if l.Wait == 0 && (!c.inPool || !l.Slots.AutoWait) || ctx.Err() != nil {
+	if l.Wait == 0 && (c.line != poolLine || !l.Slots.AutoWait) || ctx.Err() != nil {
 		return false
 	}
-	if p := st.placeIn(lineOf{l, c.inPool}); p != nil {
+	if p := st.placeIn(c.blockingLine()); p != nil {
 		left := time.Until(p.until)
 		return p.State() != overload.Dismissed && left > 0 && (p.State() == overload.Waiting || time.Duration(c.wait) <= left)
 	}
@@ -162,30 +155,31 @@ func (st *stage) canWait(c *charge) bool {
 }
 
 // patience returns how much longer the stage may wait for l.
-func (st *stage) patience(l *Limit) time.Duration {
+func (st *Stage) patience(l *Limit) time.Duration {
 	left := time.Duration(math.MaxInt64)
 	if l.Wait != 0 {
-		if left = l.Wait; st.waits != nil {
+		left = l.Wait
+		if st.waits != nil {
 			left -= time.Since(st.waits.began)
 		}
 	}
-	if deadline, ok := st.ctx.Deadline(); ok {
+	if deadline, ok := st.Ctx.Deadline(); ok {
 		left = min(left, time.Until(deadline))
 	}
 	return left
 }
 
 // queue takes a place in the line that blocks the stage, or else refuses.
-func (st *stage) queue() {
+func (st *Stage) queue() {
 	c := st.blocked
-	line, l := lineOf{c.limit, c.inPool}, c.limit
+	line, l := c.blockingLine(), c.limit
 	if st.waits == nil {
 		st.waits = &waits{began: time.Now()}
 	}
 	st.waits.places = slices.DeleteFunc(st.waits.places, func(p place) bool {
 		// A turn is worth keeping only for a large cost. Otherwise it would hold up
 		// the key's other waiters for a limit that is not the one that is short.
-		spare := !p.pool && p.compare(line) < 0 && slices.ContainsFunc(st.charges, func(c charge) bool { return c.limit.limitState == p.limit.limitState && c.plenty })
+		spare := !p.pool && p.compare(line) < 0 && slices.ContainsFunc(st.charges, func(c charge) bool { return c.limit.limitState == p.limit.limitState && c.hasSpare })
 		leaves := spare || p.compare(line) > 0
 		if leaves {
 			p.leave()
@@ -197,7 +191,7 @@ func (st *stage) queue() {
 	}
 	var w *overload.Waiter
 	caller, patience := c.caller(st.class), int64(st.patience(l))
-	if c.inPool {
+	if c.line == poolLine {
 		w, patience = l.Pool.Join(&caller, patience, st.now)
 	} else {
 		w = l.Turns.Join(c.key, &caller, c.rank, c.cost, l.MaxWaiting, st.now)
@@ -211,65 +205,86 @@ func (st *stage) queue() {
 }
 
 // giveUp turns the wait into a refusal.
-func (st *stage) giveUp() {
+func (st *Stage) giveUp() {
 	c := st.blocked
 	c.limit.Tracker.CountRefusal(c.key, false)
 	if st.refuse(c, c.verdict, c.wait) {
-		st.quota.set(c.limit, c.limit.Tracker.Peek(c.spec(), c.key, st.now))
+		st.describe(c, c.limit.Tracker.Peek(c.spec(), c.key, st.now))
 	}
 	st.blocked, st.charges = nil, st.charges[:0]
 }
 
-// await waits and judges again, until the stage is decided.
-func (st *stage) await(limits []*Limit, ids []keying.Identity) {
-	for rec := st.record; st.blocked != nil; {
-		began, ctx := st.now, st.ctx
+// IsBlocked reports whether the stage has a place in a line, and so must [Stage.Await].
+func (st *Stage) IsBlocked() bool { return st.blocked != nil }
+
+// Await waits and judges again, until the stage is decided.
+func (st *Stage) Await() {
+	for st.blocked != nil {
+		began, ctx := st.now, st.Ctx
 		// Listen first and look afterwards, so that no change is missed.
 		changed, braked := st.engine.Changed.Next(), st.engine.Brake.Changed()
 		if st.interruption() == 0 && st.engine.current.Load() == st.snapshot && !st.engine.Shadows(st.blocked.limit) {
 			st.unlocked(func() { st.sleep(ctx.Done(), changed, braked) })
 		}
 		st.blocked.limit.WaitTime.Add(st.now - began)
-		if st.ticketDone {
+		if st.account == nil {
 			return
 		}
-		for i := 0; st.later && i < len(rec.charges); i++ {
-			rec.charges[i].slot.Since += st.now - began // the time is not the server's
+		if st.keeper != nil {
+			st.account.Discount(time.Duration(st.now - began))
 		}
 		st.Decision, st.refuser = st.screened, nil
 		if s := st.engine.current.Load(); s != st.snapshot {
-			st.snapshot, limits = s, s.latest(limits)
+			st.snapshot, st.limits = s, s.latest(st.limits)
 		}
 		switch reason := st.interruption(); {
 		case reason != 0:
-			st.Decision, st.charges = Decision{Reason: reason}, st.charges[:0]
-			return
+			st.Decision, st.blocked, st.charges = Decision{Reason: reason}, nil, st.charges[:0]
 		case ctx.Err() != nil:
 			st.giveUp()
 		default:
-			st.attempt(limits, ids)
+			st.attempt()
 		}
 	}
 }
 
+// unlocked runs wait with no lock held, and then catches up with whatever else has been
+// done with the account meanwhile.
+func (st *Stage) unlocked(wait func()) {
+	if st.keeper == nil {
+		wait()
+	} else {
+		generation := st.keeper.Unlock()
+		wait()
+		if !st.keeper.Relock(generation) {
+			st.Decision, st.account = Decision{Reason: Unavailable}, nil
+		}
+	}
+	for i := range st.charges {
+		if c := &st.charges[i]; st.account == nil || st.repeats(c.limit) {
+			c.role = sitsOut
+		}
+	}
+	st.now = max(st.now, st.engine.Clock.Now())
+}
+
 // interruption returns the reason for which the brake or a list has come to refuse
 // a waiter. One that has a ticket is running work, which a drain lets finish.
-func (st *stage) interruption() Reason {
-	rec := st.record
-	if st.later {
-		if st.engine.Brake != nil && rec.work.Stopped() {
-			return Braked
-		}
-	} else if reason, shadow := cmp.Or(st.snapshot.route(rec.route.Name), rec.route).screen(rec.addr, rec.verified); !shadow {
-		return reason
+func (st *Stage) interruption() Reason {
+	a := st.account
+	if st.keeper == nil {
+		return cmp.Or(st.snapshot.Route(a.Route.Name), a.Route).Refuses(a.Addr, a.Verified)
+	}
+	if st.engine.Brake != nil && st.keeper.IsStopped() {
+		return Braked
 	}
 	return 0
 }
 
 // sleep returns when the stage is worth judging again.
-func (st *stage) sleep(done, changed, braked <-chan struct{}) {
+func (st *Stage) sleep(done, changed, braked <-chan struct{}) {
 	c := st.blocked
-	p := st.placeIn(lineOf{c.limit, c.inPool})
+	p := st.placeIn(c.blockingLine())
 	wait := time.Until(p.until)
 	if c.verdict == tracker.Spent && p.State() == overload.Called {
 		wait = min(wait, time.Duration(c.wait))
@@ -286,19 +301,9 @@ func (st *stage) sleep(done, changed, braked <-chan struct{}) {
 }
 
 // leaveLines gives up the stage's places, once it is decided.
-func (st *stage) leaveLines() {
+func (st *Stage) leaveLines() {
 	for i := range st.waits.places {
 		st.waits.places[i].leave()
 	}
 	st.waits.places = nil
-}
-
-// latest returns the limits as they are in s, without those that it has dropped.
-func (s *Snapshot) latest(limits []*Limit) (now []*Limit) {
-	for _, l := range limits {
-		if m := s.limitByName[l.Name]; m != nil && m.limitState == l.limitState && m.Identity == l.Identity {
-			now = append(now, m)
-		}
-	}
-	return now
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/request"
 )
 
 // A Carrier is the context of an admitted request. It holds the request's
@@ -15,10 +16,11 @@ import (
 // that came before that.
 type Carrier struct {
 	context.Context // as the request came
-	Ticket          engine.Ticket
+	Ticket          request.Ticket
 
 	stoppable atomic.Pointer[context.Context]
 	joined    atomic.Int32 // users besides the first; -1 once all have left
+	held      atomic.Bool
 }
 
 func (c *Carrier) cancellable() context.Context {
@@ -58,11 +60,11 @@ func (c *Carrier) Value(key any) any {
 type carrierKey struct{}
 
 // TicketOf returns the ticket of ctx's innermost carrier, or the zero Ticket.
-func TicketOf(ctx context.Context) engine.Ticket {
+func TicketOf(ctx context.Context) request.Ticket {
 	if c, ok := ctx.Value(carrierKey{}).(*Carrier); ok {
 		return c.Ticket
 	}
-	return engine.Ticket{}
+	return request.Ticket{}
 }
 
 // String keeps a printed context from showing the request.
@@ -85,3 +87,6 @@ func (c *Carrier) Leave() {
 		c.Ticket.Done()
 	}
 }
+
+// IsHeld reports whether the handler has called Hold.
+func (c *Carrier) IsHeld() bool { return c.held.Load() }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/request"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 //
 // A nil ClientWait does nothing. Any other is safe for concurrent use.
 type ClientWait struct {
-	ticket   engine.Ticket
+	ticket   request.Ticket
 	upload   bool
 	patience time.Duration
 
@@ -38,7 +39,7 @@ type ClientWait struct {
 }
 
 // NewUploadWait returns the wait for a request's body, or nil if no limit needs it.
-func NewUploadWait(t engine.Ticket) *ClientWait {
+func NewUploadWait(t request.Ticket) *ClientWait {
 	if !t.Needs(engine.NeedPace) {
 		return nil
 	}
@@ -50,7 +51,7 @@ func NewUploadWait(t engine.Ticket) *ClientWait {
 
 // NewAnswerWait returns the wait for a client to take its answer, or nil if no limit
 // needs it.
-func NewAnswerWait(t engine.Ticket) *ClientWait {
+func NewAnswerWait(t request.Ticket) *ClientWait {
 	if !t.Needs(engine.NeedPace) {
 		return nil
 	}

@@ -1,5 +1,6 @@
-// Package guard is what every guard repeats: making its gate, updating the gate
-// and its own rules together, strict defaults, and carrying a ticket in a context.
+// Package guard is what every guard repeats: making its gate, updating the gate and its
+// own rules together, strict defaults, carrying a ticket in a context, reading
+// identities, and the calls that a handler makes.
 package guard
 
 import (
@@ -33,7 +34,8 @@ type Core[C, R any] struct {
 
 // Start makes the gate, and puts the first Config in force.
 func (g *Core[C, R]) Start(protocol admission.Protocol, c C, opts []admission.Option) (err error) {
-	if g.Gate, err = protocol.New(admission.Policy{}, append(opts, &g.owner)...); err != nil {
+	g.Gate, err = protocol.New(admission.Policy{}, append(opts, &g.owner)...)
+	if err != nil {
 		return err
 	}
 	return g.Update(c)

@@ -28,7 +28,7 @@ type Terms struct {
 // A Pool is the slots of one global limit, and the line for them. A slot that
 // comes free goes straight to a waiter, so no newcomer can take it first.
 //
-// Find, HasRoom and Take need the pool to be locked, so that a request can take a
+// Find, HasRoom, Fits and Take need the pool to be locked, so that a request can take a
 // slot and its other charges all or none. The other methods lock it themselves.
 type Pool struct {
 	sync.Mutex
@@ -149,13 +149,9 @@ func (p *Pool) HasRoom(c *Caller, shadow bool, now int64) bool {
 	return false
 }
 
-// Fits locks the pool, and reports whether c could take a slot as things stand. If it
-// has no endpoint, it is taken for a request that is not overloaded.
-func (p *Pool) Fits(c *Caller) bool {
-	p.Lock()
-	defer p.Unlock()
-	return p.fits(c.Class, c.Holder(), p.endpointOf(c))
-}
+// Fits is HasRoom for a dry run: it changes nothing. A caller with no endpoint is taken
+// for a request that is not overloaded.
+func (p *Pool) Fits(c *Caller) bool { return p.fits(c.Class, c.Holder(), p.endpointOf(c)) }
 
 func (p *Pool) fits(c Class, holder keying.Key, e *Endpoint) bool {
 	return (!e.strained || !p.terms.Auto || p.control.busy < p.capFor(c)) && p.hasSlot(c, holder)

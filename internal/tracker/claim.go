@@ -40,12 +40,13 @@ type Claim struct {
 
 	newcomer bool // the slot is not occupied yet
 	critical bool
+	isCopy   bool // see [Tracker.LockCopy]
 }
 
 // Lock finds where key is judged under s, and locks that until c.Unlock. It
 // adds no key.
 func (t *Tracker) Lock(c *Claim, s *Spec, key keying.Key, critical bool, now int64) {
-	c.critical, c.newcomer = critical, false
+	c.critical, c.newcomer, c.isCopy = critical, false, false
 	if c.row != nil { // a test is cheaper than a write while the collector runs
 		c.row = nil
 	}
@@ -219,7 +220,7 @@ func (c *Claim) banLeft(s *Spec) int64 {
 // own. The ban lasts at least as long as the wait, so that a refusal during the
 // wait cannot start another.
 func (c *Claim) judgeBan(s *Spec, wait int64, mayBan bool) int64 {
-	if left := c.banLeft(s); left > 0 || !c.bannable(s) {
+	if left := c.banLeft(s); left > 0 || !c.bannable(s) || c.isCopy {
 		return left
 	}
 	c.table.unban(c.index)

@@ -11,43 +11,34 @@ type Standing struct {
 	Overflowed bool // the key is judged on a row that it shares
 }
 
-// Standing judges a request that is not made. It spends nothing, starts no ban
-// and leaves the key's debt at its own pace, which may not be that of s.
-func (t *Tracker) Standing(s *Spec, key keying.Key, cost int, critical, shadow bool, now int64) Standing {
-	c := Claim{Shadow: shadow, critical: critical, hash: t.hash(key)}
+// LockCopy is [Tracker.Lock] for a request that is not made. To judge the claim starts
+// and ends no ban, and the key's debt stays at its own pace, which may not be that of s.
+// The claim must not be committed.
+func (t *Tracker) LockCopy(c *Claim, s *Spec, key keying.Key, critical bool, now int64) {
+	*c = Claim{Shadow: c.Shadow, critical: critical, hash: t.hash(key), isCopy: true}
 	c.shard, c.now = t.lock(c.hash, now)
-	defer c.Unlock()
-	judgeCopy := func(state cell) {
-		state.adopt(&s.pace, c.now)
-		c.cell = &state
-	}
-	if t.only == nil {
+	state := t.only
+	if state == nil {
 		c.table, c.index = c.shard.find(c.hash)
-	}
-	switch {
-	case t.only != nil:
-		judgeCopy(*t.only)
-	case c.table == nil:
-		t.place(&c, s, key)
-		c.Postpone()
-	default:
-		judgeCopy(c.table.slots[c.index].cell)
-		if c.cell.inherited > 0 {
-			c.row = t.row(key, s, c.now, false)
-			c.cell.inherited = uint16(min(uint32(c.cell.inherited), c.row.busy))
+		if c.table == nil {
+			t.place(c, s, key)
+			c.Postpone()
+			return
 		}
+		state = &c.table.slots[c.index].cell
 	}
+	c.cell = new(*state)
+	c.cell.adopt(&s.pace, c.now)
+	if c.cell.inherited > 0 {
+		c.row = t.row(key, s, c.now, false)
+		c.cell.inherited = uint16(min(uint32(c.cell.inherited), c.row.busy))
+	}
+}
 
-	st := Standing{Level: c.Level(s), Overflowed: c.Overflowed()}
-	withoutBan := *s // judging a ban may end it
-	withoutBan.ban = 0
-	st.Verdict, st.Wait = c.Judge(&withoutBan, cost, false)
+// InFlight returns how many of the key's requests hold a slot.
+func (c *Claim) InFlight() int {
 	if c.cell == nil {
-		return st
+		return 0
 	}
-	if left := c.banLeft(s); left > 0 && st.Verdict != TooCostly {
-		st.Verdict, st.Wait = Banned, max(left, st.Wait)
-	}
-	st.InFlight = int(c.busy())
-	return st
+	return int(c.busy())
 }

@@ -1,0 +1,252 @@
+package engine
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/endpoint"
+	"github.com/weir/weir/internal/overload"
+	"github.com/weir/weir/internal/tracker"
+	"github.com/weir/weir/keying"
+)
+
+// An Input is what a guard knows of a request when it arrives. See admission.Request.
+type Input struct {
+	Addr  netip.Addr
+	Route string
+	Cost  int
+	At    int64
+	Bytes int // for the limits of that unit, such as a datagram's size
+
+	Endpoint endpoint.Request // for auto limits; the engine fills in its Route
+	Session  keying.Key       // for the limits by session, which leave a request without one alone
+
+	// With Measure, the account keeps the request's tightest quota up to date, and so it
+	// does Quota, unless that is nil.
+	Quota   *Quota
+	Measure bool
+
+	Class                  Class
+	Verified, Keep, Cached bool
+}
+
+// A Class says whether a request may use the reserves.
+type Class uint8
+
+// The classes.
+const (
+	AsItsRoute Class = iota
+	AsNormal
+	AsCritical
+)
+
+// An Account is what one request has been charged. It is not safe for concurrent use.
+type Account struct {
+	Input
+	Route    *Route
+	Priority keying.Priority // an identity's
+	Fate     Fate            // so far
+	Queued   bool            // it has had to wait for an auto slot
+	Measured Measured
+
+	charges []charge
+	spare   []charge // for a later stage's list
+}
+
+// Measured is a quota, and the time that its Reset counts from.
+type Measured struct {
+	Quota
+	At int64
+}
+
+// Open makes a the account of a new request. It keeps the memory of the last.
+func (a *Account) Open(rt *Route, in *Input) {
+	a.Input, a.Route = *in, rt
+	a.Fate, a.Queued, a.Measured.Size = Fate(OK), false, 0
+	a.charges = a.charges[:0]
+	if in.Quota != nil {
+		a.Measured.Quota = *in.Quota
+	}
+	if a.Priority != "" {
+		a.Priority = ""
+	}
+}
+
+func (a *Account) class() overload.Class {
+	priority := a.Priority
+	if priority == "" {
+		priority = a.Route.Priority
+	}
+	switch {
+	case a.Class == AsCritical, a.Class == AsItsRoute && a.Route.Critical:
+		return overload.Critical
+	case priority == keying.PriorityHigh, a.Verified && a.Route.Engine().Datagrams:
+		return overload.High
+	case priority == keying.PriorityLow:
+		return overload.Low
+	}
+	return overload.Normal
+}
+
+// Move puts the account under another route, whose source limits are then to be charged.
+func (a *Account) Move(to *Route) {
+	from := a.Route
+	a.Route = to.after(from)
+	if to.Advertises && !from.Advertises {
+		a.measureAgain()
+	}
+	to.Enter()
+	from.Leave()
+	if to.OwnAuto {
+		a.settle(false, overload.Unmeasured, func(l *Limit) bool { return l.Auto() && l.GuardWide && !to.BySource.has(l) })
+	}
+}
+
+func (a *Account) settle(failed bool, end overload.End, chosen func(*Limit) bool) {
+	for i := range a.charges {
+		if c := &a.charges[i]; chosen(c.limit) {
+			c.settle(a.Route.Engine(), failed, end)
+		}
+	}
+}
+
+// Judge settles the failure budgets.
+func (a *Account) Judge(failed bool, end overload.End) {
+	a.settle(failed, end, func(l *Limit) bool { return l.Spec.Failures() })
+}
+
+// FreeSlots frees all but the failure budgets.
+func (a *Account) FreeSlots(end overload.End) {
+	a.settle(false, end, func(l *Limit) bool { return !l.Spec.Failures() })
+}
+
+// Release frees the slots of the guard-wide limits among the chosen. The time in the
+// others is no sample any more.
+func (a *Account) Release(chosen func(*Limit) bool) {
+	for i := range a.charges {
+		switch c := &a.charges[i]; {
+		case !chosen(c.limit):
+		case c.limit.GuardWide && !c.limit.Spec.Failures():
+			c.settle(a.Route.Engine(), false, overload.Unmeasured)
+		case c.holdsSlot():
+			c.slotState = slotUntimed
+		}
+	}
+}
+
+// Close frees everything. A failure budget that has had no verdict is spent, unless
+// weir itself has refused the request.
+func (a *Account) Close(end overload.End) {
+	e, refused := a.Route.Engine(), a.Fate.IsRefusal()
+	for i := range a.charges {
+		c := &a.charges[i]
+		c.settle(e, !refused && c.limit.Spec.Failures(), end)
+		if c.terms != termsGiven {
+			a.noTermsCame(c, end)
+		}
+	}
+	a.Endpoint = endpoint.Request{} // a path can hold a secret
+	a.Route.Close(a.Fate)
+}
+
+// Refund gives back what the request itself has cost its limits by identity.
+func (a *Account) Refund() {
+	for i := range a.charges {
+		if c := &a.charges[i]; c.limit.Key.Identity != "" && c.limit.Unit == "" {
+			c.giveBack(a.Route.Engine(), c.paid)
+			if c.terms == termsAwaited {
+				c.terms = termsGiven
+			}
+		}
+	}
+	a.measureAgain()
+}
+
+// AutoSlot returns the request's slot in an auto limit, or nil.
+func (a *Account) AutoSlot() *overload.Slot {
+	for i := range a.charges {
+		if c := &a.charges[i]; c.holdsAutoSlot() {
+			return &c.slot
+		}
+	}
+	return nil
+}
+
+// Stream tells the auto limits that the request's answer has begun to stream.
+func (a *Account) Stream() {
+	for i := range a.charges {
+		if c := &a.charges[i]; c.holdsAutoSlot() {
+			caller := c.caller(overload.Normal)
+			c.limit.Pool.Stream(&c.slot, &caller)
+		}
+	}
+}
+
+// Discount takes some of the time in the slots for none of the server's work.
+func (a *Account) Discount(d time.Duration) {
+	for i := range a.charges {
+		a.charges[i].slot.Since += int64(d)
+	}
+}
+
+// FreeAutoSlots frees the slots of the auto limits.
+func (a *Account) FreeAutoSlots(end overload.End) {
+	for i := range a.charges {
+		if c := &a.charges[i]; c.holdsAutoSlot() {
+			c.freeSlot(a.Route.Engine(), end)
+		}
+	}
+}
+
+// Pause frees the slots of the auto limits, until a stage takes them again.
+func (a *Account) Pause() {
+	for i := range a.charges {
+		if c := &a.charges[i]; c.holdsAutoSlot() {
+			c.freeSlot(a.Route.Engine(), overload.Unmeasured)
+			c.slotState = slotPaused
+		}
+	}
+}
+
+// Unpause returns the limits whose slots are to be taken again, or nil.
+func (a *Account) Unpause() *List {
+	var limits []*Limit
+	for i := range a.charges {
+		if c := &a.charges[i]; c.slotState == slotPaused {
+			c.slotState = noSlot
+			limits = append(limits, c.limit)
+		}
+	}
+	if limits == nil {
+		return nil
+	}
+	return listOf(limits)
+}
+
+// WouldRefuse returns the refusals that shadow mode has spared the request.
+func (a *Account) WouldRefuse() (refusals []Decision) {
+	for i := range a.charges {
+		c := &a.charges[i]
+		if verdict := c.wouldRefuse(); verdict != tracker.Admit {
+			d := c.limit.refusal(verdict, c.wait)
+			d.Shadow = true
+			refusals = append(refusals, d)
+		}
+	}
+	if len(refusals) == 0 && a.Fate >= wouldRefuse { // by a rule that is no limit
+		refusals = append(refusals, Decision{Reason: Reason(a.Fate - wouldRefuse), Shadow: true})
+	}
+	return refusals
+}
+
+// keep adds a later stage's charges. Of those with a unit only the latest is kept, for
+// the request to inspect.
+func (a *Account) keep(st *Stage) {
+	if st.isMetering() {
+		a.charges = slices.DeleteFunc(a.charges, func(c charge) bool {
+			return c.wouldRefuse() == 0 && slices.ContainsFunc(st.charges, func(d charge) bool { return c.sameBudget(&d) })
+		})
+	}
+	a.charges, a.spare = append(a.charges, st.charges...), st.charges
+}

@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/tracker"
+)
+
+// Quotas returns what the request has left of each rate and window that it has met.
+func (a *Account) Quotas() (quotas []Quota) {
+	now := a.Route.Engine().Clock.Now()
+	for i := range a.charges {
+		c := &a.charges[i]
+		if level := c.level(now); level.Size > 0 {
+			quotas = append(quotas, quotaOf(c.limit, level))
+		}
+	}
+	return quotas
+}
+
+// level is up to date for a local limit. For a shared one it is the store's answer.
+func (c *charge) level(now int64) tracker.Level {
+	if c.limit.Shared && c.answer.Level.Size > 0 {
+		return c.answer.Level
+	}
+	return c.limit.Tracker.Peek(c.spec(), c.key, now)
+}
+
+// measureAgain finds the tightest quota anew, after tokens have been given back.
+func (a *Account) measureAgain() {
+	if !a.Measure {
+		return
+	}
+	now := a.Route.Engine().Clock.Now()
+	a.setQuota(Quota{}, now)
+	for i := range a.charges {
+		if c := &a.charges[i]; a.describes(c) && c.terms != termsAwaited {
+			a.tighten(c.limit, c.level(now), now)
+		}
+	}
+}
+
+// describes reports whether a charge that was made has a say in the quota.
+func (a *Account) describes(c *charge) bool {
+	l := c.limit
+	return !c.shadow && (l.Advertise || !a.Route.Advertises && !l.Spec.Failures() && l.Unit == "")
+}
+
+// tighten makes the quota describe l if that has less left, or as little for longer.
+func (a *Account) tighten(l *Limit, level tracker.Level, now int64) {
+	q := &a.Measured
+	longer := level.Remaining == q.Remaining && time.Duration(level.Reset) > q.Reset
+	if level.Size > 0 && (q.Size == 0 || level.Remaining < q.Remaining || longer) {
+		a.setQuota(quotaOf(l, level), now)
+	}
+}
+
+func (a *Account) setQuota(q Quota, now int64) {
+	a.Measured = Measured{q, now}
+	if a.Quota != nil {
+		*a.Quota = q
+	}
+}

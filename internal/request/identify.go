@@ -1,0 +1,174 @@
+package request
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/sniff"
+	"github.com/weir/weir/keying"
+)
+
+// Enter moves the request to another route, and charges that route's source
+// limits. The ticket returned is the same one, with the new route's needs.
+func (t Ticket) Enter(route string) (Ticket, engine.Decision) {
+	rec := t.lock()
+	if rec == nil {
+		if t.record != nil {
+			return t, engine.Decision{Reason: engine.Unavailable}
+		}
+		return t, engine.Decision{}
+	}
+	to := rec.Route.Snapshot().Route(route)
+	if to == nil {
+		rec.mu.Unlock()
+		return t, t.Refuse(engine.UnknownRoute, false)
+	}
+	defer to.LogOverloads() // once the record is unlocked
+	rec.Move(to)
+	rec.work.Exempt(to.Open)
+	t.meter, t.needs = rec.updateMeter(), rec.Route.Needs|t.needs&(engine.NeedVerdict|engine.NeedOutcome|engine.NeedPace)
+
+	var st engine.Stage
+	rec.later(&st, engine.Admitting)
+	st.Reason = to.Refuses(rec.Addr, rec.Verified) // a shadowed one was counted at the first screening
+	st.Attempt(to.BySource, nil)
+	st.Await()
+	return t, rec.conclude(&st)
+}
+
+// Identify runs the identity stage.
+func (t Ticket) Identify(ids []keying.Identity) engine.Decision {
+	return t.identify(ids, engine.Admitting, nil)
+}
+
+// IdentifyOrYield is Identify, but calls yield before it waits, so that the caller
+// can give up what others need meanwhile. yield must not use the ticket.
+func (t Ticket) IdentifyOrYield(ids []keying.Identity, yield func()) engine.Decision {
+	return t.identify(ids, engine.Admitting, yield)
+}
+
+func (t Ticket) identify(ids []keying.Identity, p engine.Purpose, yield func()) engine.Decision {
+	rec := t.lock()
+	if rec == nil {
+		return t.tooLate()
+	}
+	rt := rec.Route
+	known, warnOf := rec.learnAll(ids, p)
+	rec.updateMeter()
+	priority := rec.Priority
+
+	var st engine.Stage
+	rec.later(&st, p)
+	if rec.isBraked(ids) {
+		st.Reason = engine.Braked
+	}
+	st.Attempt(rt.ByIdentity, known)
+	if st.IsBlocked() && yield != nil {
+		yield()
+	}
+	st.Await()
+	d := rec.conclude(&st)
+
+	if warnOf != "" {
+		rt.Engine().Log.Logger().Warn("weir: a plan came in a second Identify, and an instance that has not seen it may refuse the first; "+
+			"set await_plan: true on the limit", "limit", warnOf)
+	}
+	if priority != "" {
+		rt.CheckPriority(priority, st.Now())
+	}
+	for i := range ids {
+		if ids[i].HasTerms() {
+			rt.CheckTerms(&ids[i])
+		}
+	}
+	return d
+}
+
+// learnAll adds ids to what is known of the request, and returns all of their kind.
+func (rec *record) learnAll(ids []keying.Identity, p engine.Purpose) (known []keying.Identity, warnOf string) {
+	if p == engine.Sniffing {
+		rec.claimed = append(rec.claimed, ids...)
+		return rec.claimed, ""
+	}
+	for i := range ids {
+		rec.Priority = cmp.Or(ids[i].Priority(), rec.Priority)
+		if !slices.ContainsFunc(ids[:i], func(id keying.Identity) bool { return id.Name() == ids[i].Name() }) {
+			warnOf = cmp.Or(rec.learn(ids[i]), warnOf)
+		}
+	}
+	return rec.ids, warnOf
+}
+
+// learn keeps the first value under a name. If id is that value again, with terms or a
+// cost, it corrects the charges that were made without those.
+func (rec *record) learn(id keying.Identity) (warnOf string) {
+	i := slices.IndexFunc(rec.ids, func(known keying.Identity) bool { return known.Name() == id.Name() })
+	if i < 0 {
+		rec.ids = append(rec.ids, id)
+		return ""
+	}
+	known := &rec.ids[i]
+	if known.Key() != id.Key() {
+		if !rec.IsChargedAs(id.Name()) {
+			*known = id
+		}
+		return ""
+	}
+	cost, late := cmp.Or(id.Cost(), known.Cost()), id.HasTerms() && !known.HasTerms()
+	if id.HasTerms() {
+		*known = id
+	} else if cost == known.Cost() {
+		return ""
+	}
+	*known = known.WithCost(cost)
+	return rec.Correct(known, late)
+}
+
+// isBraked lets the brake of a tenant among ids stop the request's work, and reports
+// whether it refuses new work.
+func (rec *record) isBraked(ids []keying.Identity) (braked bool) {
+	for i := range ids {
+		if tenant := ids[i].Value(); ids[i].Name() == "tenant" && tenant != "" && rec.Route.Needs&engine.NeedContext != 0 {
+			rec.work.Follow(tenant)
+			braked = braked || rec.Route.Engine().Brake.Refuses(tenant, rec.Verified)
+		}
+	}
+	return braked
+}
+
+// tooLate answers for a ticket that can charge nothing any more. If that
+// admitted, a client could skip its limits by ending the request early.
+func (t Ticket) tooLate() engine.Decision {
+	if t.Needs(engine.NeedIdentity) {
+		return engine.Decision{Reason: engine.Unavailable}
+	}
+	return engine.Decision{}
+}
+
+// Sniff shows first to the sniffer, and identifies the request with its hint.
+func (t Ticket) Sniff(first []byte, more bool) (sniff.Hint, engine.Decision) {
+	rec := t.lock()
+	if rec == nil {
+		return sniff.Hint{}, t.tooLate()
+	}
+	rules, e := rec.Route.Snapshot().Rules(), rec.Route.Engine()
+	rec.mu.Unlock()
+	if e.Sniffer == nil {
+		return sniff.Hint{}, engine.Decision{}
+	}
+	onError := sniff.Recognised // final, with nothing learned
+	if rules.DenySniffErrors {
+		onError = sniff.Rejected
+	}
+	switch hint := e.Sniffer.Judge(first, more, onError, e.Log, e.Clock.Now); {
+	case hint.Verdict == sniff.Rejected:
+		return hint, t.Refuse(engine.Sniffed, true)
+	case hint.Verdict == sniff.Unrecognised && more:
+		return hint, engine.Decision{}
+	case hint.Verdict == sniff.Unrecognised && rules.DenyUnrecognised:
+		return hint, t.Refuse(engine.Sniffed, true)
+	default:
+		return hint, t.identify([]keying.Identity{keying.ID("host", hint.Host), keying.ID("key", hint.Key)}, engine.Sniffing, nil)
+	}
+}
