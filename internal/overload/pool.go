@@ -62,6 +62,7 @@ type Pool struct {
 type Slot struct {
 	Since    int64         // when the server's own work began
 	Yielded  time.Duration // how long it then waited for a processor
+	waited   int64         // in the line
 	takenAt  int64
 	endpoint *Endpoint
 	number   uint64
@@ -184,7 +185,7 @@ func (p *Pool) Take(c *Caller, w *Waiter, now int64) Slot {
 	p.now = max(p.now, now)
 	if w != nil && w.State() == Called {
 		w.state.Store(uint32(served))
-		w.slot.Since = now
+		w.slot.Since, w.slot.waited = now, now-w.since
 		return w.slot
 	}
 	e := p.endpointOf(c)
@@ -253,6 +254,9 @@ func (p *Pool) Release(s Slot, c *Caller, end End, now int64) {
 	}
 	if end == Failed && p.waiting > 0 {
 		p.shortage.quitters++
+	}
+	if end == Failed && s.waited > 8*(now-s.Since) {
+		end = Unmeasured // the line used up its client's patience, and not the server
 	}
 	p.release(&s, c.Holder(), end)
 }
