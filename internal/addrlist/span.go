@@ -1,6 +1,7 @@
 package addrlist
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
 	"math/bits"
@@ -32,12 +33,11 @@ func (u uint128) next() uint128 {
 	return uint128{u.hi + carry, lo}
 }
 
-// byteAt counts from the least significant byte.
-func (u uint128) byteAt(i int) byte {
-	if i < 8 {
-		return byte(u.lo >> (8 * i))
+func (u uint128) compare(v uint128) int {
+	if u.hi != v.hi {
+		return cmp.Compare(u.hi, v.hi)
 	}
-	return byte(u.hi >> (8 * (i - 8)))
+	return cmp.Compare(u.lo, v.lo)
 }
 
 // span is an inclusive range of addresses.
@@ -52,19 +52,19 @@ func (s span32) wide() span { return span{uint128{0, uint64(s.first)}, uint128{0
 func (s span) through(t span) span       { return span{s.first, t.last} }
 func (s span32) through(t span32) span32 { return span32{s.first, t.last} }
 
-func (s span) firstByte(i int) byte   { return s.first.byteAt(i) }
-func (s span32) firstByte(i int) byte { return byte(s.first >> (8 * i)) }
+func (s span) compare(t span) int     { return s.first.compare(t.first) }
+func (s span32) compare(t span32) int { return cmp.Compare(s.first, t.first) }
 
 type anySpan[S any] interface {
 	wide() span
 	through(S) S
-	firstByte(int) byte
+	compare(S) int
 }
 
 // merge returns the same addresses as ascending spans that neither overlap nor
-// touch, with little spare capacity. It takes linear time, and overwrites its argument.
+// touch, with little spare capacity. It overwrites its argument.
 func merge[S anySpan[S]](spans []S) []S {
-	spans = sortByFirst(spans)
+	slices.SortFunc(spans, S.compare)
 	merged := spans[:0]
 	for _, s := range spans {
 		if len(merged) == 0 {
@@ -83,34 +83,4 @@ func merge[S anySpan[S]](spans []S) []S {
 		return slices.Clone(merged)
 	}
 	return merged
-}
-
-// sortByFirst is a radix sort that passes over the bytes all spans agree on.
-func sortByFirst[S anySpan[S]](spans []S) []S {
-	var differ uint128
-	for _, s := range spans {
-		a, b := s.wide().first, spans[0].wide().first
-		differ.hi |= a.hi ^ b.hi
-		differ.lo |= a.lo ^ b.lo
-	}
-	spare := make([]S, len(spans))
-	for i := range 16 {
-		if differ.byteAt(i) == 0 {
-			continue
-		}
-		var start [257]int
-		for _, s := range spans {
-			start[int(s.firstByte(i))+1]++
-		}
-		for b := range 256 {
-			start[b+1] += start[b]
-		}
-		for _, s := range spans {
-			b := s.firstByte(i)
-			spare[start[b]] = s
-			start[b]++
-		}
-		spans, spare = spare, spans
-	}
-	return spans
 }

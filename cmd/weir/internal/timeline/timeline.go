@@ -2,6 +2,7 @@
 package timeline
 
 import (
+	"container/heap"
 	"iter"
 	"time"
 )
@@ -9,29 +10,35 @@ import (
 // A Queue gives out its earliest value first, and values of one time in the
 // order they were added. The zero Queue is empty.
 type Queue[T any] struct {
-	// items is a heap in which each item has four children, which halves the
-	// depth. container/heap would allocate for each item.
-	items []item[T]
+	items items[T]
 	added uint64
 }
 
-const children = 4
-
 type item[T any] struct {
-	key
+	at    int64
+	order uint64
 	value T
 }
 
-type key struct {
-	at    int64
-	order uint64
+// items is a [heap.Interface]. Its values do not pass through Push and Pop, where
+// each would be allocated.
+type items[T any] []item[T]
+
+func (h *items[T]) Len() int      { return len(*h) }
+func (h *items[T]) Swap(i, j int) { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
+func (h *items[T]) Push(any)      {}
+func (h *items[T]) Pop() any {
+	last := len(*h) - 1
+	(*h)[last], *h = item[T]{}, (*h)[:last]
+	return nil
 }
 
-func (k key) before(other key) bool {
-	if k.at == other.at {
-		return k.order < other.order
+func (h *items[T]) Less(i, j int) bool {
+	a, b := &(*h)[i], &(*h)[j]
+	if a.at == b.at {
+		return a.order < b.order
 	}
-	return k.at < other.at
+	return a.at < b.at
 }
 
 // Len returns the number of values waiting.
@@ -54,36 +61,13 @@ func (q *Queue[T]) All() iter.Seq[T] {
 // Push adds a value.
 func (q *Queue[T]) Push(at time.Time, value T) {
 	q.added++
-	added := item[T]{key{at.UnixNano(), q.added}, value}
-	q.items = append(q.items, added)
-	hole := len(q.items) - 1
-	for hole > 0 {
-		parent := (hole - 1) / children
-		if !added.before(q.items[parent].key) {
-			break
-		}
-		q.items[hole], hole = q.items[parent], parent
-	}
-	q.items[hole] = added
+	q.items = append(q.items, item[T]{at.UnixNano(), q.added, value})
+	heap.Fix(&q.items, len(q.items)-1)
 }
 
 // Pop removes the next value. The queue must not be empty.
 func (q *Queue[T]) Pop() T {
-	items, n := q.items, len(q.items)-1
-	next, last, hole := items[0].value, items[n], 0
-	for first := 1; first < n; first = hole*children + 1 {
-		least := first
-		for i := first + 1; i < min(first+children, n); i++ {
-			if items[i].before(items[least].key) {
-				least = i
-			}
-		}
-		if !items[least].before(last.key) {
-			break
-		}
-		items[hole], hole = items[least], least
-	}
-	items[hole] = last
-	items[n], q.items = item[T]{}, items[:n]
+	next := q.items[0].value
+	heap.Pop(&q.items)
 	return next
 }
