@@ -50,7 +50,6 @@ func (k Keys) Resolve() (Keys, error) {
 	k.Max = cmp.Or(k.Max, 1<<20)
 	k.Reserve = cmp.Or(k.Reserve, max(k.Max/64, 0), None)
 	k.OverflowRows = cmp.Or(k.OverflowRows, 4096)
-	k.WhenFull = cmp.Or(k.WhenFull, Overflow)
 
 	var faults fault.List
 	if k.Max < 1 || k.Max > maxKeys {
@@ -61,8 +60,6 @@ func (k Keys) Resolve() (Keys, error) {
 	if k.OverflowRows < 1 || k.OverflowRows > maxRows {
 		faults.Addf("overflow_rows", "%d is out of range; want 1 to %d, or when_full: refuse for no rows", k.OverflowRows, maxRows)
 	}
-	if k.WhenFull != Overflow && k.WhenFull != Refuse {
-		faults.Addf("when_full", "%.64q: want overflow or refuse", k.WhenFull)
-	}
+	k.WhenFull = fault.OneOf(&faults, "when_full", k.WhenFull, Overflow, Refuse)
 	return k, faults.Err()
 }

@@ -111,7 +111,7 @@ func (t *Tracker) Allow(key keying.Key) bool {
 	if t.spec.Plain() && t.turns.Waiting() == 0 {
 		return t.state.Spend(&t.spec, key, t.clock.Now())
 	}
-	hold, verdict, _ := t.take(Request{Key: key}, false, true)
+	hold, verdict, _ := t.take(Request{Key: key}, atOnce)
 	if verdict == tracker.Admit {
 		t.free(key, &hold, false)
 	}
@@ -122,7 +122,7 @@ func (t *Tracker) Allow(key keying.Key) bool {
 // concurrency cap or a failure budget, an admitted request gets a ticket that
 // must be settled. Any other gets a nil one, whose methods do nothing.
 func (t *Tracker) Take(r Request) (*Ticket, Decision) {
-	switch hold, verdict, wait := t.take(r, false, true); {
+	switch hold, verdict, wait := t.take(r, atOnce); {
 	case verdict != tracker.Admit:
 		return nil, Decision{RetryAfter: time.Duration(wait)}
 	case !t.spec.Holds():
@@ -132,8 +132,17 @@ func (t *Tracker) Take(r Request) (*Ticket, Decision) {
 	}
 }
 
+// An asker is where a request stands towards its key's waiters.
+type asker uint8
+
+const (
+	atOnce   asker = iota // it will not wait, and its refusal may start a ban
+	willWait              // it has yet to join them
+	hasTurn               // it has joined them, and been woken
+)
+
 // take judges r behind the key's waiters, unless it has the turn among them.
-func (t *Tracker) take(r Request, hasTurn, mayBan bool) (hold tracker.Hold, verdict tracker.Verdict, wait int64) {
+func (t *Tracker) take(r Request, as asker) (hold tracker.Hold, verdict tracker.Verdict, wait int64) {
 	var c tracker.Claim
 	t.state.Lock(&c, &t.spec, r.Key, r.Critical, t.clock.Now())
 	defer c.Unlock()
@@ -141,8 +150,8 @@ func (t *Tracker) take(r Request, hasTurn, mayBan bool) (hold tracker.Hold, verd
 	if r.Critical {
 		caller = &critical
 	}
-	verdict, wait = c.Judge(&t.spec, cost, mayBan)
-	if _, ahead := t.turns.Ahead(r.Key, caller, cost, 0); ahead > 0 && !hasTurn && verdict.CanWait() {
+	verdict, wait = c.Judge(&t.spec, cost, as == atOnce)
+	if _, ahead := t.turns.Ahead(r.Key, caller, cost, 0); ahead > 0 && as != hasTurn && verdict.CanWait() {
 		verdict, wait = c.JudgeBehind(&t.spec, verdict, cost, ahead)
 	}
 	if verdict == tracker.Admit {

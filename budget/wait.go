@@ -28,8 +28,8 @@ func (t *Tracker) Wait(ctx context.Context, key keying.Key, cost int) error {
 			t.turns.Leave(key, place)
 		}
 	}()
-	for ctx.Err() == nil {
-		hold, verdict, wait := t.take(Request{Key: key, Cost: cost}, place != nil, false)
+	for as := willWait; ctx.Err() == nil; as = hasTurn {
+		hold, verdict, wait := t.take(Request{Key: key, Cost: cost}, as)
 		switch verdict {
 		case tracker.Admit:
 			t.free(key, &hold, false)
