@@ -16,7 +16,7 @@ QUICK := -N -l -dwarf=false
 # The compiler and the linter are faster with more memory.
 lint cross race: export GOGC := 400
 
-.PHONY: test test32 race interop lint cross bench calibrate overload overload-real proxy-bench fuzz soak attacks api install-check
+.PHONY: test test32 race interop lint cross bench calibrate overload overload-real calling proxy-bench fuzz soak attacks api install-check
 
 test:
 	go test ./...
@@ -76,6 +76,11 @@ overload:
 # Needs nginx, gunicorn and PostgreSQL.
 overload-real:
 	cd $(INTEROP) && go test -run '^$$' -bench . -benchtime 1x -timeout 20m ./real
+
+calling:
+	go -C $(INTEROP)/calling test -compare virtual
+	go -C $(INTEROP)/calling test -compare real -parallel 1
+	go test -run '^$$' -bench Transport ./httpguard
 
 proxy-bench:
 	go test -run '^$$' -bench Throughput -benchtime $(ROUNDS)x ./cmd/weir/internal/proxy

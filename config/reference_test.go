@@ -79,7 +79,7 @@ func reference(t *testing.T) map[row]string {
 func TestTheReferenceAndTheFixtureHaveEverySetting(t *testing.T) {
 	used := map[row]bool{}
 	// The first fixture is released. The second has the settings added since.
-	for _, name := range []string{"testdata/v1.yaml", "testdata/v1-added.yaml"} {
+	for _, name := range []string{"testdata/v1.yaml", "testdata/v1-added.yaml", "testdata/v1-unreleased.yaml"} {
 		fixture, err := config.Load(name)
 		if err != nil {
 			t.Fatal(err)
@@ -92,7 +92,7 @@ func TestTheReferenceAndTheFixtureHaveEverySetting(t *testing.T) {
 			t.Errorf("docs/policy.md lacks a row for %s under the heading %q", r.key, r.heading)
 		}
 		if !used[r] {
-			t.Errorf("no fixture sets %s (%s); add it to testdata/v1-added.yaml", r.key, r.heading)
+			t.Errorf("no fixture sets %s (%s); add it to testdata/v1-unreleased.yaml", r.key, r.heading)
 		}
 	}
 	for r := range documented {

@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/httpguard/internal/pattern"
+	"github.com/weir/weir/internal/addrlist"
 	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/internal/guard"
 	"github.com/weir/weir/keying"
@@ -58,6 +59,11 @@ type Config struct {
 	// from a browser. They are needed only if the guard runs before the
 	// application's CORS middleware.
 	CORSOrigins []string `yaml:"cors_origins"`
+
+	// TrustPriorityFrom lists the services, by address or network, whose [Transport] may
+	// give its calls the priority of the request that it serves. A call that has come
+	// through a proxy is never believed.
+	TrustPriorityFrom []string `yaml:"trust_priority_from"`
 
 	// RouterIgnores lists what the application's router ignores in a path, so
 	// that a client cannot add it to get around a route; by default nothing.
@@ -184,6 +190,7 @@ func (c *Config) compile(overflow map[string]http.Handler, faults *fault.List) *
 		headers: compileQuotaHeaders(c.QuotaHeaders, faults), origins: compileOrigins(c.CORSOrigins, faults),
 		sources: compileSources(c, faults),
 	}
+	s.priorityPeers = addrlist.Load("trust_priority_from", c.TrustPriorityFrom, "", nil, faults)
 	s.patterns.Ignores = compileLeniencies(c.RouterIgnores, faults)
 	c.Routes = slices.Clone(c.Routes)
 	for i := range c.Routes {

@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/httpguard/internal/pattern"
+	"github.com/weir/weir/internal/addrlist"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/keying"
@@ -17,13 +18,14 @@ import (
 
 // rules are one version of a guard's Config, compiled.
 type rules struct {
-	guard    *Guard
-	snapshot *engine.Snapshot
-	resolver *keying.Resolver
-	headers  quotaStyles
-	origins  []string
-	sources  map[string]Source
-	metering map[string]*metering // by route; nil if none has any
+	guard         *Guard
+	snapshot      *engine.Snapshot
+	resolver      *keying.Resolver
+	headers       quotaStyles
+	priorityPeers *addrlist.Set // or nil
+	origins       []string
+	sources       map[string]Source
+	metering      map[string]*metering // by route; nil if none has any
 
 	fallback  *route // for requests outside any route
 	preflight *route // or nil

@@ -37,7 +37,7 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		watchBody = needsWatching(w, r, rt, movable || m.countsBytes())
 	}
 	in.Keep = movable || watchBody || rt.via != nil || m != nil || s.snapshot.Shadowed()
-	in.Measure = s.headers != 0
+	in.Measure, in.Priority = s.headers != 0, s.priorityOf(r)
 	if rt.via != nil || rt.critical && !s.guard.mayUseReserves(r, rt.name) {
 		in.Class = engine.AsNormal
 	}

@@ -45,6 +45,9 @@ func (r *Resolver) Client(remoteAddr string, header map[string][]string) (client
 // Header returns the canonical name of the header that r reads.
 func (r *Resolver) Header() string { return r.header }
 
+// Trusts reports whether peer is one of the trusted proxies.
+func (r *Resolver) Trusts(peer netip.Addr) bool { return r.trusted.Contains(peer) }
+
 // walk follows lines from the right, starting at the trusted peer last.
 func (r *Resolver) walk(last netip.Addr, lines []string) netip.Addr {
 	read := 0

@@ -27,6 +27,7 @@ type Input struct {
 	Quota   *Quota
 	Measure bool
 
+	Priority               keying.Priority // its caller's, and later an identity's; it overrides the route's
 	Class                  Class
 	Verified, Keep, Cached bool
 }
@@ -45,9 +46,8 @@ const (
 type Account struct {
 	Input
 	Route    *Route
-	Priority keying.Priority // an identity's
-	Fate     Fate            // so far
-	Queued   bool            // it has had to wait for an auto slot
+	Fate     Fate // so far
+	Queued   bool // it has had to wait for an auto slot
 	Measured Measured
 
 	charges []charge
@@ -68,12 +68,16 @@ func (a *Account) Open(rt *Route, in *Input) {
 	if in.Quota != nil {
 		a.Measured.Quota = *in.Quota
 	}
-	if a.Priority != "" {
-		a.Priority = ""
-	}
 }
 
-func (a *Account) class() overload.Class {
+// HasPriority reports whether an HTTP request has a priority to pass on to the calls
+// that it makes.
+func (a *Account) HasPriority() bool {
+	return (a.Priority != "" || a.Route.Priority != "" || a.Route.Critical) && a.Endpoint.Method != ""
+}
+
+// Importance returns the class that the request waits in.
+func (a *Account) Importance() overload.Class {
 	priority := a.Priority
 	if priority == "" {
 		priority = a.Route.Priority

@@ -97,7 +97,7 @@ func (st *Stage) Later(a *Account, k Keeper) {
 func (st *Stage) begin(a *Account, room []charge, now int64) {
 	st.snapshot = a.Route.snapshot
 	st.engine, st.account, st.charges, st.now = st.snapshot.engine, a, room[:0], now
-	st.Amount, st.class = a.Bytes, a.class()
+	st.Amount, st.class = a.Bytes, a.Importance()
 	st.critical = st.class == overload.Critical
 	st.mayBan = a.Verified || !st.engine.Datagrams
 }

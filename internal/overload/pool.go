@@ -16,6 +16,7 @@ type Terms struct {
 	// Every pool has at most Max slots. An Auto pool also caps the endpoints that are
 	// overloaded, at no less than Min.
 	Auto     bool
+	Remote   bool // the work is another process's, so this one's memory is no concern
 	Min, Max int
 	Reserve  tracker.Reserve
 
@@ -99,7 +100,10 @@ func (p *Pool) advance(now int64) {
 	if !p.terms.Auto {
 		return
 	}
-	ceiling := min(p.terms.Max, max(p.memory.Slots(p.busy, p.now), p.terms.Min))
+	ceiling := p.terms.Max
+	if !p.terms.Remote {
+		ceiling = min(ceiling, max(p.memory.Slots(p.busy, p.now), p.terms.Min))
+	}
 	if ceiling != p.ceiling {
 		p.setCeiling(ceiling)
 	}

@@ -82,7 +82,7 @@ func (rec *record) admit(st *engine.Stage) (t Ticket) {
 	if rt.Engine().CountOutcomes.Load() {
 		needs |= engine.NeedOutcome
 	}
-	if wanted := st.Holds() || needs != 0 || rec.Keep; wanted && st.Admitted() {
+	if wanted := st.Holds() || needs != 0 || rec.Keep || rec.HasPriority(); wanted && st.Admitted() {
 		t = rec.open(st.Ctx, needs)
 	} else {
 		rt.Count(rec.Fate)

@@ -56,7 +56,6 @@ func (t Ticket) identify(ids []keying.Identity, p engine.Purpose, yield func()) 
 	rt := rec.Route
 	known, warnOf := rec.learnAll(ids, p)
 	rec.updateMeter()
-	priority := rec.Priority
 
 	var st engine.Stage
 	rec.later(&st, p)
@@ -74,10 +73,10 @@ func (t Ticket) identify(ids []keying.Identity, p engine.Purpose, yield func()) 
 		rt.Engine().Log.Logger().Warn("weir: a plan came in a second Identify, and an instance that has not seen it may refuse the first; "+
 			"set await_plan: true on the limit", "limit", warnOf)
 	}
-	if priority != "" {
-		rt.CheckPriority(priority, st.Now())
-	}
 	for i := range ids {
+		if priority := ids[i].Priority(); priority != "" {
+			rt.CheckPriority(priority, st.Now())
+		}
 		if ids[i].HasTerms() {
 			rt.CheckTerms(&ids[i])
 		}

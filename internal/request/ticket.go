@@ -125,6 +125,13 @@ func (t Ticket) WouldRefuse() (refusals []engine.Decision) {
 	return refusals
 }
 
+// Class returns the class that the request waits in.
+func (t Ticket) Class() overload.Class {
+	class := overload.Normal
+	t.with(func(rec *record) { class = rec.Importance() })
+	return class
+}
+
 // IsBanned reports whether a limit of s has banned the request's address or identities.
 func (t Ticket) IsBanned(s *engine.Snapshot) (banned bool) {
 	t.with(func(rec *record) { banned = s.BansAccount(&rec.Account) })

@@ -1,0 +1,243 @@
+package caller
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/clock"
+)
+
+const (
+	longestWait = 2 * time.Minute // enough for a quota by the minute
+	mostWaiting = 4096
+
+	// When nothing is known to be left, one call goes ahead to find out, and another
+	// each probeGap until there is an answer.
+	probeGap = 100 * time.Millisecond
+
+	// A success earns a tenth of a retry. The reserve is for a first burst, which is
+	// sent before anything is known.
+	retryPrice, retryReserve = 10, 64
+)
+
+// A pacer decides when the calls of one credential to one host may be sent. Its times
+// are nanoseconds on the transport's clock.
+type pacer struct {
+	clock *clock.Clock
+	gap   int64 // between calls, if the rate is known
+	host  string
+
+	mu    sync.Mutex
+	line  []*waiter // in the order in which the calls were made
+	timer *time.Timer
+
+	made, sent uint64
+	sentAt     int64
+	inFlight   int
+	retryDebt  int
+
+	blockedUntil int64
+	blockedBy    int // the status
+
+	// Until forgetAt, only allowed calls may be in flight. That is what is left of a
+	// quota, or for want of one a guess, which grows with each success.
+	allowed, growth   float64
+	resetAt, forgetAt int64
+	heardAfter        uint64 // so many had been sent when the quota was last heard
+}
+
+type waiter struct {
+	call    *call
+	outcome chan error
+}
+
+// A call is one RoundTrip, which may send its request several times.
+type call struct {
+	made, sent uint64 // its places among its pacer's
+	deadline   int64
+	waited     bool
+}
+
+// readyAt returns when the next call may be sent, unless an answer comes first.
+func (p *pacer) readyAt(now int64) int64 {
+	at := p.blockedUntil
+	if p.sent > 0 {
+		at = max(at, p.sentAt+p.gap)
+	}
+	if now < p.forgetAt && float64(p.inFlight+1) > p.allowed {
+		at = max(at, p.resetAt)
+		if p.inFlight > 0 {
+			at = max(at, p.sentAt+int64(probeGap))
+		}
+	}
+	return at
+}
+
+// earliest returns the soonest that a call can go with so many ahead of it. A quota
+// that calls in flight may not use up is no reason to give up yet.
+func (p *pacer) earliest(ahead int, now int64) int64 {
+	at := max(p.blockedUntil, now)
+	if p.sent > 0 {
+		at = max(at, p.sentAt+p.gap)
+	}
+	if now < p.forgetAt && p.allowed < 1 {
+		at = max(at, p.resetAt)
+	}
+	return at + int64(min(float64(ahead)*float64(p.gap), float64(clock.Horizon)))
+}
+
+func (p *pacer) send(c *call, now int64) {
+	p.sent++
+	p.inFlight++
+	c.sent, p.sentAt = p.sent, now
+}
+
+// await returns when c may be sent. hear must follow, unless there is an error.
+func (p *pacer) await(ctx context.Context, c *call, now int64) error {
+	p.mu.Lock()
+	if c.made == 0 {
+		p.made++
+		c.made = p.made
+	}
+	if len(p.line) == 0 && p.readyAt(now) <= now {
+		p.send(c, now)
+		p.mu.Unlock()
+		return nil
+	}
+	if len(p.line) >= mostWaiting {
+		defer p.mu.Unlock()
+		return notSent(p.host, max(p.earliest(len(p.line), now)-now, int64(time.Second)))
+	}
+	w := &waiter{c, make(chan error, 1)}
+	place, _ := slices.BinarySearchFunc(p.line, c.made, func(w *waiter, made uint64) int { return int(int64(w.call.made - made)) })
+	p.line = slices.Insert(p.line, place, w)
+	p.advance(now)
+	p.mu.Unlock()
+
+	c.waited = true
+	select {
+	case err := <-w.outcome:
+		return err
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.Index(p.line, w); i >= 0 {
+		p.line = slices.Delete(p.line, i, i+1)
+		return context.Cause(ctx)
+	}
+	return <-w.outcome
+}
+
+// advance sends the waiters whose time has come, fails those whose time cannot come
+// soon enough, and sets the timer for the rest.
+func (p *pacer) advance(now int64) {
+	for len(p.line) > 0 && p.readyAt(now) <= now {
+		w := p.line[0]
+		p.line = p.line[1:]
+		p.send(w.call, now)
+		w.outcome <- nil
+	}
+	ahead, next := 0, p.readyAt(now)
+	p.line = slices.DeleteFunc(p.line, func(w *waiter) bool {
+		at := p.earliest(ahead, now)
+		if at >= w.call.deadline {
+			w.outcome <- notSent(p.host, max(at, p.readyAt(now))-now)
+			return true
+		}
+		ahead++
+		next = min(next, w.call.deadline)
+		return false
+	})
+	switch {
+	case len(p.line) == 0:
+		if p.blockedBy == http.StatusServiceUnavailable && now >= p.blockedUntil {
+			p.blockedBy, p.forgetAt = 0, 0 // all who waited have gone back
+		}
+	case p.timer == nil:
+		p.timer = time.AfterFunc(time.Duration(next-now), func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.advance(p.clock.Now())
+		})
+	default:
+		p.timer.Reset(time.Duration(next - now))
+	}
+}
+
+// hear takes the answer to a call that was sent.
+func (p *pacer) hear(c *call, a *advice, now int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.inFlight--
+	if a.isSuccess() {
+		p.retryDebt = max(p.retryDebt-1, 0)
+		if p.blockedBy == http.StatusServiceUnavailable && now < p.blockedUntil {
+			// It sheds only some calls. To stop them all would make it idle.
+			p.blockedBy, p.blockedUntil, p.forgetAt = 0, 0, 0
+		}
+	}
+	switch {
+	case a.isRefusal() && a.retryAfter > 0:
+		p.block(a.status, a.retryAfter, now)
+	case a.status == http.StatusTooManyRequests && a.hasQuota && a.remaining == 0:
+		p.block(a.status, max(a.reset, probeGap), now)
+	case a.status == http.StatusTooManyRequests:
+		p.block(a.status, time.Second, now)
+	case a.hasQuota:
+		p.noteQuota(c, a, now)
+	case a.isSuccess() && now >= p.blockedUntil:
+		p.allowed += p.growth
+	}
+	if len(p.line) > 0 || p.blockedBy != 0 {
+		p.advance(now)
+	}
+}
+
+// spread lengthens a wait a little, so that other processes do not come back in step.
+func spread(wait time.Duration) int64 { return int64(wait + rand.N(min(wait/20, time.Second)+1)) }
+
+// block holds all calls. Afterwards they start again one at a time. That doubles with
+// each round after an outage, but grows slowly under a quota, which will run out again.
+func (p *pacer) block(status int, wait time.Duration, now int64) {
+	if now < p.blockedUntil && p.blockedBy == http.StatusTooManyRequests {
+		status = p.blockedBy
+	}
+	if now+int64(wait) > p.blockedUntil {
+		p.blockedUntil = now + spread(wait)
+	}
+	p.blockedBy, p.heardAfter = status, p.sent
+	p.allowed, p.growth = 1, 0.05
+	if status == http.StatusServiceUnavailable {
+		p.growth = 1
+	}
+	p.resetAt, p.forgetAt = 0, p.blockedUntil+int64(time.Minute)
+}
+
+// noteQuota takes an answer's word if its call was sent after the last word was heard.
+// Calls that overlap are answered in any order, so among those the least is the latest.
+func (p *pacer) noteQuota(c *call, a *advice, now int64) {
+	if c.sent > p.heardAfter {
+		p.heardAfter = p.sent
+	} else if float64(a.remaining) >= p.allowed || now < p.blockedUntil {
+		return
+	}
+	p.allowed, p.growth = float64(a.remaining), 1
+	p.resetAt = now + spread(a.reset)
+	p.forgetAt = p.resetAt + int64(time.Minute)
+}
+
+// mayRetry takes a retry from the budget, if there is one.
+func (p *pacer) mayRetry() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.retryDebt+retryPrice > retryReserve*retryPrice {
+		return false
+	}
+	p.retryDebt += retryPrice
+	return true
+}

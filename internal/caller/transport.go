@@ -1,0 +1,227 @@
+// Package caller is the calling side: httpguard.Transport, whose comment is the contract.
+//
+// A call waits for its credential's pacer, which follows the host's headers, and then
+// for a slot of its host, which follows the host's latency.
+package caller
+
+import (
+	"bytes"
+	"hash/maphash"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/overload"
+)
+
+const (
+	mostHosts, mostPacers = 256, 8192
+	mostTries             = 5
+	largestRefusal        = 64 << 10 // that is kept while its call waits to be sent again
+)
+
+// Settings are a transport's options.
+type Settings struct {
+	Gap       time.Duration // between calls, or 0
+	NoRetries bool
+}
+
+// A Transport is safe for concurrent use.
+type Transport struct {
+	next     http.RoundTripper
+	settings Settings
+	clock    *clock.Clock
+	seed     maphash.Seed
+
+	mu     sync.Mutex
+	hosts  *simplelru.LRU[string, *host]
+	pacers *simplelru.LRU[uint64, *pacer] // by a hash of the host and the credential
+
+	calls, delayed, notSent, refused, retries atomic.Uint64
+	delay                                     atomic.Int64
+}
+
+// Stats are a transport's totals.
+type Stats struct {
+	Calls   uint64 // made by the program
+	Delayed uint64 // of those, held back for some time
+	NotSent uint64 // of those, failed by the transport
+	Refused uint64 // answers of 429 and 503
+	Retries uint64
+	Delay   time.Duration
+}
+
+// New returns a transport that sends through next.
+func New(next http.RoundTripper, s Settings) *Transport {
+	t := &Transport{next: next, settings: s, clock: clock.New(nil), seed: maphash.MakeSeed()}
+	t.hosts, _ = simplelru.NewLRU[string, *host](mostHosts, nil) // fails only for no room
+	t.pacers, _ = simplelru.NewLRU[uint64, *pacer](mostPacers, nil)
+	return t
+}
+
+// Stats reads the totals.
+func (t *Transport) Stats() Stats {
+	return Stats{t.calls.Load(), t.delayed.Load(), t.notSent.Load(), t.refused.Load(), t.retries.Load(), time.Duration(t.delay.Load())}
+}
+
+var credentialHeaders = [...]string{"Authorization", "X-Api-Key", "Api-Key"}
+
+func (t *Transport) find(r *http.Request) (*pacer, *host) {
+	key := maphash.String(t.seed, r.URL.Host)
+	for _, name := range credentialHeaders {
+		for _, value := range r.Header[name] {
+			key = 31*key + maphash.String(t.seed, value)
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h, ok := t.hosts.Get(r.URL.Host)
+	if !ok {
+		h = newHost(r.URL.Host, t.clock)
+		t.hosts.Add(h.name, h)
+	}
+	p, ok := t.pacers.Get(key)
+	if !ok {
+		p = &pacer{clock: t.clock, gap: int64(t.settings.Gap), host: h.name}
+		t.pacers.Add(key, p)
+	}
+	return p, h
+}
+
+// RoundTrip sends r, as a call of some class.
+func (t *Transport) RoundTrip(r *http.Request, class overload.Class) (*http.Response, error) {
+	t.calls.Add(1)
+	p, h := t.find(r)
+	now := t.clock.Now()
+	c := &call{deadline: now + int64(longestWait)}
+	if deadline, ok := r.Context().Deadline(); ok {
+		c.deadline = min(c.deadline, now+int64(min(time.Until(deadline), longestWait)))
+	}
+	var last *http.Response
+	for try := 1; ; try++ {
+		resp, a, wasSent, err := t.send(r, class, c, p, h, now)
+		switch {
+		case !wasSent && last != nil:
+			return last, nil
+		case !wasSent:
+			t.notSent.Add(1)
+			return nil, err
+		case !a.isRefusal():
+			return resp, err
+		}
+		t.refused.Add(1)
+		r, last = t.prepareRetry(r, resp, &a, c, p, try), resp
+		if r == nil {
+			return resp, nil
+		}
+		now = t.clock.Now()
+	}
+}
+
+// send makes one try.
+func (t *Transport) send(r *http.Request, class overload.Class, c *call, p *pacer, h *host, now int64) (_ *http.Response, a advice, wasSent bool, err error) {
+	began, isRetry := now, c.sent != 0
+	c.waited = false
+	who := overload.Caller{Class: class}
+	var slot overload.Slot
+	err = p.await(r.Context(), c, now)
+	if err == nil {
+		defer func() { p.hear(c, &a, now) }()
+		if c.waited {
+			now = t.clock.Now()
+		}
+		slot, err = h.takeSlot(r, &who, c, now)
+	}
+	if c.waited {
+		now = t.clock.Now()
+		t.delay.Add(now - began)
+	}
+	if err != nil {
+		if r.Body != nil {
+			_ = r.Body.Close() // as a RoundTripper must
+		}
+		return nil, a, false, err
+	}
+	if isRetry {
+		t.retries.Add(1)
+	} else if c.waited {
+		t.delayed.Add(1)
+	}
+	defer func() {
+		now = t.clock.Now()
+		h.pool.Release(slot, &who, endOf(&a), now)
+	}()
+	resp, err := t.next.RoundTrip(r)
+	if err == nil {
+		a = adviceOf(resp)
+	}
+	return resp, a, true, err
+}
+
+// prepareRetry returns the request to send next once that is due, or nil if the refusal
+// is the answer.
+func (t *Transport) prepareRetry(r *http.Request, refusal *http.Response, a *advice, c *call, p *pacer, try int) *http.Request {
+	hasBody := r.Body != nil && r.Body != http.NoBody
+	isSafe := (!hasBody || r.GetBody != nil) && (a.status == http.StatusTooManyRequests || isIdempotent(r))
+	// After a 429 the pacer holds all calls. A 503 may be about this one alone.
+	wait := a.retryAfter
+	if wait == 0 && a.status == http.StatusServiceUnavailable {
+		wait = probeGap<<try + rand.N(probeGap<<try)
+	}
+	inTime := t.clock.Now()+int64(wait) < c.deadline
+	if t.settings.NoRetries || try == mostTries || !isSafe || !inTime || !p.mayRetry() || !keepBody(refusal) {
+		return nil
+	}
+	if a.status == http.StatusServiceUnavailable {
+		timer := time.NewTimer(time.Duration(spread(wait)))
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-r.Context().Done():
+			return nil
+		}
+	}
+	again := *r
+	if hasBody {
+		body, err := r.GetBody()
+		if err != nil {
+			return nil
+		}
+		again.Body = body
+	}
+	return &again
+}
+
+func isIdempotent(r *http.Request) bool {
+	switch r.Method {
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
+		return true
+	}
+	return r.Header.Get("Idempotency-Key") != "" || r.Header.Get("X-Idempotency-Key") != ""
+}
+
+// keepBody reads an answer into memory, which frees its connection. It reports false if
+// that cannot be done. Either way the body can still be read whole.
+func keepBody(resp *http.Response) bool {
+	if resp.Body == nil {
+		return true
+	}
+	source := resp.Body
+	read, err := io.ReadAll(io.LimitReader(source, largestRefusal))
+	if err != nil || len(read) == largestRefusal {
+		resp.Body = struct {
+			io.Reader
+			io.Closer
+		}{io.MultiReader(bytes.NewReader(read), source), source}
+		return false
+	}
+	_ = source.Close()
+	resp.Body = io.NopCloser(bytes.NewReader(read))
+	return true
+}
