@@ -44,7 +44,7 @@ func (r *rig) spend(n int, addr string, ids ...keying.Identity) {
 var byTenant = admission.ByIdentity("tenant")
 
 func TestALookUpKnowsATenantsTerms(t *testing.T) {
-	r, _ := withPolicy(t, admission.Policy{Limits: []admission.Limit{{
+	r, _ := withPolicy(t, admission.Policy{NoDefaults: true, Limits: []admission.Limit{{
 		Name: "calls", By: byTenant, Window: budget.PerHour(3), Ceiling: admission.Plan{Window: budget.PerHour(100)},
 		Plans: map[string]admission.Plan{"pro": {Window: budget.PerHour(10)}, "all": {Window: budget.Rate{Count: budget.None}}},
 	}}})
@@ -89,7 +89,7 @@ func TestALookUpForetellsTheNextDecision(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l.Name, l.By = name, byTenant
-			r, now := withPolicy(t, admission.Policy{Limits: []admission.Limit{l}})
+			r, now := withPolicy(t, admission.Policy{NoDefaults: true, Limits: []admission.Limit{l}})
 			random, refusals := rand.New(rand.NewPCG(1, 2)), 0
 			var running [6]admission.Ticket
 			for step := range 150 {
@@ -170,7 +170,7 @@ func TestALookUpOfSeveralIdentitiesUnitsAndCosts(t *testing.T) {
 }
 
 func TestALimitBySessionNeedsThePort(t *testing.T) {
-	gate, err := admission.Protocol{Datagrams: true}.New(admission.Policy{Limits: []admission.Limit{
+	gate, err := admission.Protocol{Datagrams: true}.New(admission.Policy{NoDefaults: true, Limits: []admission.Limit{
 		{Name: "peer", By: admission.BySession, Window: budget.PerHour(1)},
 	}})
 	if err != nil {

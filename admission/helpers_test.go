@@ -40,7 +40,9 @@ func newProtocolRig(t *testing.T, pr admission.Protocol, p admission.Policy, opt
 	return r
 }
 
-func limits(l ...admission.Limit) admission.Policy { return admission.Policy{Limits: l} }
+func limits(l ...admission.Limit) admission.Policy {
+	return admission.Policy{Limits: l, NoDefaults: len(l) > 0}
+}
 
 func from(addr string) admission.Request { return admission.Request{Addr: netip.MustParseAddr(addr)} }
 

@@ -63,7 +63,7 @@ func TestAWaiterThatHoldsTooMuchKeepsNobodyElseWaiting(t *testing.T) {
 
 func TestAddingLimitsTakesNoRoomFromABusyOne(t *testing.T) {
 	hourly := Limit{Name: "busy", By: ByAddress, Window: budget.PerHour(5)}
-	p := Policy{Keys: budget.Keys{Max: 10_000, WhenFull: budget.Refuse}, Limits: []Limit{hourly}}
+	p := Policy{NoDefaults: true, Keys: budget.Keys{Max: 10_000, WhenFull: budget.Refuse}, Limits: []Limit{hourly}}
 	r, served := newRig(t, p), 0
 	const perHour = 4000
 	for i := range 2 * perHour {

@@ -47,8 +47,14 @@ type Policy struct {
 	// recognise; by default Allow. Deny needs [WithSniffer].
 	Unrecognised Access `yaml:"unrecognised"`
 
-	// Limits apply to all routes but the isolated ones. They replace the
-	// default limits. For none at all, set NoDefaults.
+	// Limits apply to all routes but the isolated ones. So do the default limits,
+	// unless NoDefaults is set.
+	//
+	// A limit replaces only the default with its key, and of that only what it
+	// measures too: the rate, with a Rate or a Window, or the cap. If it allows more,
+	// the wider defaults grow in proportion. An Auto limit also replaces the default
+	// rates. A failure budget, a limit with a Unit and a Shadow limit in an enforced
+	// policy replace nothing.
 	Limits     []Limit `yaml:"limits"`
 	NoDefaults bool    `yaml:"no_defaults"`
 

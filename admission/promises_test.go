@@ -86,7 +86,7 @@ func (s *script) keys(limits int) budget.Keys {
 
 // policy returns a policy whose table is either ample or far too small.
 func (s *script) policy() (p admission.Policy, ample bool) {
-	p.Limits = []admission.Limit{s.limit("address", admission.ByAddress)}
+	p.Limits, p.NoDefaults = []admission.Limit{s.limit("address", admission.ByAddress)}, true
 	for _, by := range []admission.By{admission.ByGlobal, admission.ByNetwork, admission.ByIdentity("tenant")} {
 		if s.pick(2) == 0 {
 			p.Limits = append(p.Limits, s.limit(string(by), by))

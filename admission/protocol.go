@@ -12,7 +12,7 @@ type Protocol struct {
 	// RoutesSetting is what errors call the list of routes; by default "routes".
 	RoutesSetting string
 
-	// Defaults are the limits of a policy that has none; by default
+	// Defaults are the limits that a policy starts from; by default
 	// [DefaultLimits].
 	Defaults []Limit
 
@@ -29,7 +29,7 @@ type Protocol struct {
 	Stats func(*Stats)
 }
 
-// DefaultLimits returns the limits of a policy that has none. They suit a
+// DefaultLimits returns the limits that a policy starts from. They suit a
 // web server: a browser loading 150 assets at once passes, and so does an
 // office of 50 behind one address. Later releases may tune them.
 func DefaultLimits() []Limit {

@@ -79,14 +79,14 @@ func (pr Protocol) compile(p *Policy, faults *fault.List) *plan.Plan {
 		Exempt:    addrlist.Load("exempt", p.Exempt, "", nil, faults),
 		Countries: r.countries(&p.Countries),
 	}}
-	if len(p.Limits) == 0 && !p.NoDefaults {
-		r.defaulted(true, "limits", "list them, or set no_defaults: true")
-		if p.Limits = pr.Defaults; p.Limits == nil {
-			p.Limits = DefaultLimits()
-		}
-		r.strict = false // the defaults have been reported as a whole
+	own := len(p.Limits)
+	r.addDefaults(p)
+	for i := range p.Limits {
+		r.strict = p.Strict && i < own // the defaults have been reported as a whole
+		l := r.limit(fmt.Sprintf("limits[%d]", i), &p.Limits[i])
+		l.Default = i >= own
+		source.Limits = append(source.Limits, l)
 	}
-	source.Limits = r.limits("limits", &p.Limits)
 	r.strict, p.Routes = p.Strict, slices.Clone(p.Routes)
 	for i := range p.Routes {
 		source.Routes = append(source.Routes, r.route(fmt.Sprintf("%s[%d]", source.RoutesSetting, i), &p.Routes[i]))

@@ -225,7 +225,7 @@ func TestAMillionRefusalsMakeAFewLines(t *testing.T) {
 }
 
 func TestOverflowAndAMissingIdentityAreLoggedOnce(t *testing.T) {
-	r := newRig(t, Policy{Keys: budget.Keys{Max: 2}, Limits: []Limit{perAddress(budget.PerHour(100))}, Routes: []Route{
+	r := newRig(t, Policy{NoDefaults: true, Keys: budget.Keys{Max: 2}, Limits: []Limit{perAddress(budget.PerHour(100))}, Routes: []Route{
 		{Name: "api", Limits: []Limit{{Name: "key", By: ByIdentity("key"), Rate: budget.PerHour(100)}}},
 	}})
 	for i := range 6 {

@@ -12,7 +12,7 @@ import (
 
 func BenchmarkAdmit(b *testing.B) {
 	for name, p := range map[string]admission.Policy{
-		"one limit": {Limits: []admission.Limit{{Name: "a", By: admission.ByAddress, Rate: budget.PerHour(1000), Burst: 1e6}}},
+		"one limit": {NoDefaults: true, Limits: []admission.Limit{{Name: "a", By: admission.ByAddress, Rate: budget.PerHour(1000), Burst: 1e6}}},
 		"defaults":  {},
 		"fixed":     limits(window(1e9, 24*time.Hour, admission.Fixed)),
 		"sliding":   limits(window(1e9, 24*time.Hour, admission.Sliding)),

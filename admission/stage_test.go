@@ -75,9 +75,10 @@ func TestClassesAndReserves(t *testing.T) {
 
 func TestAProbeIsAdmittedWhenBudgetAndTableAreFull(t *testing.T) {
 	r := newRig(t, Policy{
-		Keys:   budget.Keys{Max: 64, WhenFull: budget.Refuse},
-		Limits: []Limit{perAddress(budget.PerHour(1)), {Name: "all", By: ByGlobal, Rate: budget.PerHour(31)}},
-		Routes: []Route{{Name: "health", Class: Isolated, Limits: []Limit{{Name: "probes", By: ByAddress, Rate: budget.PerSecond(5)}}}},
+		NoDefaults: true,
+		Keys:       budget.Keys{Max: 64, WhenFull: budget.Refuse},
+		Limits:     []Limit{perAddress(budget.PerHour(1)), {Name: "all", By: ByGlobal, Rate: budget.PerHour(31)}},
+		Routes:     []Route{{Name: "health", Class: Isolated, Limits: []Limit{{Name: "probes", By: ByAddress, Rate: budget.PerSecond(5)}}}},
 	})
 	for i := range 1000 {
 		r.ask(from(fmt.Sprintf("10.0.%d.%d", i/256, i%256)))
@@ -173,7 +174,7 @@ func TestPeekingOnAnotherPlanForgivesNothing(t *testing.T) {
 func TestATenantsOwnLimitCannotPutARowInDebtForLong(t *testing.T) {
 	for _, l := range []Limit{{Rate: budget.PerSecond(100)}, {Window: budget.PerSecond(100)}} {
 		l.Name, l.By = "l", ByIdentity("tenant")
-		r := newRig(t, Policy{Keys: budget.Keys{Max: 1, OverflowRows: 1}, Limits: []Limit{l}})
+		r := newRig(t, Policy{NoDefaults: true, Keys: budget.Keys{Max: 1, OverflowRows: 1}, Limits: []Limit{l}})
 		r.ask(from(alice), keying.ID("tenant", "first"))
 		want(t, "on the row", r.admits(5, from(alice), keying.ID("tenant", "slow").WithLowered(keying.Lowered{Count: 1, Per: 1000 * time.Hour})), 1)
 		r.clock.Advance(time.Second)

@@ -24,7 +24,9 @@ func TestAReloadKeepsWhatWasSpent(t *testing.T) {
 		for after, next := range kinds {
 			for size, left := range map[int]int{3: 0, 5: 0, 7: 2} {
 				for _, keys := range []int{1, 100} { // with 1, alice is on an overflow row
-					policy := func(l Limit) Policy { return Policy{Keys: budget.Keys{Max: keys}, Limits: []Limit{l}} }
+					policy := func(l Limit) Policy {
+						return Policy{NoDefaults: true, Keys: budget.Keys{Max: keys}, Limits: []Limit{l}}
+					}
 					r := newRig(t, policy(old(10)))
 					r.ask(from(bob))
 					r.admits(5, from(alice))
@@ -57,7 +59,7 @@ func TestAHugeDebtSaturatesAtASlowRate(t *testing.T) {
 
 func TestAShrunkTableEvictsNobodyAndTakesNoKeysUntilItDrains(t *testing.T) {
 	policy := func(keys int) Policy {
-		return Policy{Keys: budget.Keys{Max: keys, Reserve: budget.None, WhenFull: budget.Refuse}, Limits: []Limit{perAddress(budget.PerHour(1))}}
+		return Policy{NoDefaults: true, Keys: budget.Keys{Max: keys, Reserve: budget.None, WhenFull: budget.Refuse}, Limits: []Limit{perAddress(budget.PerHour(1))}}
 	}
 	flood := func(r *rig, network, n int) (admitted int) {
 		for i := range n {
@@ -79,7 +81,7 @@ func TestAShrunkTableEvictsNobodyAndTakesNoKeysUntilItDrains(t *testing.T) {
 
 func TestChangingTheRowsForgivesNobody(t *testing.T) {
 	policy := func(rows int) Policy {
-		return Policy{Keys: budget.Keys{Max: 1, OverflowRows: rows}, Limits: []Limit{perAddress(budget.PerMinute(3))}}
+		return Policy{NoDefaults: true, Keys: budget.Keys{Max: 1, OverflowRows: rows}, Limits: []Limit{perAddress(budget.PerMinute(3))}}
 	}
 	r := newRig(t, policy(1))
 	r.ask(from(bob))
@@ -156,7 +158,7 @@ func TestValidationReportsEveryFault(t *testing.T) {
 
 func TestStrictLeavesNoCeilingToADefault(t *testing.T) {
 	wantFaults(t, Policy{Strict: true}, "limits", "keys.max", "keys.reserve", "keys.overflow_rows")
-	p := Policy{Strict: true, Keys: budget.Keys{Max: 100, Reserve: budget.None, OverflowRows: 4}, Limits: []Limit{perAddress(budget.PerSecond(1))}}
+	p := Policy{NoDefaults: true, Strict: true, Keys: budget.Keys{Max: 100, Reserve: budget.None, OverflowRows: 4}, Limits: []Limit{perAddress(budget.PerSecond(1))}}
 	wantFaults(t, p, "limits[0].burst")
 	p.Limits[0].Burst = 1
 	newRig(t, p)
@@ -182,7 +184,7 @@ func TestRaisingTheCeilingOfAFullTableMakesRoom(t *testing.T) {
 		t.Skip("slow, and on one goroutine")
 	}
 	policy := func(keys int) Policy {
-		return Policy{Keys: budget.Keys{Max: keys, Reserve: budget.None, WhenFull: budget.Refuse}, Limits: []Limit{perAddress(budget.PerHour(1))}}
+		return Policy{NoDefaults: true, Keys: budget.Keys{Max: keys, Reserve: budget.None, WhenFull: budget.Refuse}, Limits: []Limit{perAddress(budget.PerHour(1))}}
 	}
 	for _, raised := range []int{20_000, 34_000, 70_000} {
 		r := newRig(t, policy(16_384))

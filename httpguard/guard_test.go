@@ -181,7 +181,7 @@ func TestUpdateKeepsWhatWasSpentAndIsAllOrNothing(t *testing.T) {
 func TestUpdatesUnderLoadNeverMixTwoPolicies(t *testing.T) {
 	named := func(name string) httpguard.Config {
 		c := routes(httpguard.Route{Name: name, Match: []string{"/"}})
-		c.Limits = limits(slots("server", admission.ByGlobal, 100))
+		c.Limits, c.NoDefaults = limits(slots("server", admission.ByGlobal, 100)), true
 		return c
 	}
 	g := newRig(t, named("a"))

@@ -102,7 +102,7 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 func limits(l ...admission.Limit) []admission.Limit { return l }
 
 func shared(l ...admission.Limit) httpguard.Config {
-	return httpguard.Config{Policy: admission.Policy{Limits: l}}
+	return httpguard.Config{Policy: admission.Policy{Limits: l, NoDefaults: len(l) > 0}}
 }
 
 func routes(r ...httpguard.Route) httpguard.Config { return httpguard.Config{Routes: r} }

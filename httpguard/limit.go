@@ -70,6 +70,7 @@ func Adaptive(opts ...admission.Option) func(http.Handler) http.Handler {
 
 func (s *limitSettings) middleware(call string, c Config, opts []admission.Option) func(http.Handler) http.Handler {
 	c.Proxies, c.CORSOrigins, c.MaxBody, c.BodyTimeout, c.WriteTimeout = s.proxies, s.origins, budget.None, budget.None, budget.None
+	c.NoDefaults = true
 	g, err := New(c, opts...)
 	if err != nil {
 		panic(fmt.Sprintf("httpguard: %s: %v", call, err))

@@ -250,8 +250,8 @@ func TestEndpointsAreLearntOrNamedAtEveryStage(t *testing.T) {
 	auto, byTenant := slots("auto", admission.ByGlobal, budget.Auto), slots("auto", admission.ByGlobal, budget.Auto)
 	byTenant.ShareBy = admission.ByIdentity("tenant")
 	for name, c := range map[string]httpguard.Config{
-		"source":   {Policy: admission.Policy{Limits: limits(auto)}, Routes: []httpguard.Route{{Name: "api"}}},
-		"identity": {Policy: admission.Policy{Limits: limits(byTenant)}, Routes: []httpguard.Route{{Name: "api"}}},
+		"source":   {Policy: admission.Policy{NoDefaults: true, Limits: limits(auto)}, Routes: []httpguard.Route{{Name: "api"}}},
+		"identity": {Policy: admission.Policy{NoDefaults: true, Limits: limits(byTenant)}, Routes: []httpguard.Route{{Name: "api"}}},
 		"route":    routes(httpguard.Route{Name: "api", Limits: limits(auto)}),
 	} {
 		g := newRig(t, c, httpguard.WithEndpoint(func(r *http.Request) string { return r.Header.Get("Operation") }))

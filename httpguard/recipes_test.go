@@ -26,7 +26,7 @@ func TestRecipePlansAfterALookUp(t *testing.T) {
 		lookUps++
 		return "pro", token == "paid"
 	}
-	s := inMemory(t, newRig(t, policy(t, "limits: ["+plans+"]")).Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s := inMemory(t, newRig(t, policy(t, "no_defaults: true, limits: ["+plans+"]")).Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		token := r.Header.Get("X-Api-Key")
 		key := keying.Secret("key", token)
 		if !httpguard.Identify(w, r, key) { // shields the database

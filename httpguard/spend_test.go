@@ -191,7 +191,7 @@ func TestAnUnknownPlanOrIdentityIsCountedAndLoggedOnce(t *testing.T) {
 
 func TestAHandlerSeesItsQuotasAndWouldBeRefusals(t *testing.T) {
 	for _, by := range []string{"identity.key", "address"} {
-		g := newRig(t, policy(t, `limits: [{name: trial, by: `+by+`, window: 1/m, mode: shadow}]`))
+		g := newRig(t, policy(t, `no_defaults: true, limits: [{name: trial, by: `+by+`, window: 1/m, mode: shadow}]`))
 		s := inMemory(t, g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			httpguard.Identify(w, r, aKey)
 			for _, q := range httpguard.Quotas(r) {

@@ -140,7 +140,7 @@ func TestEachRequestIsCountedUnderItsRouteAndOutcome(t *testing.T) {
 }
 
 func TestTenThousandClientsAddNoSeries(t *testing.T) {
-	g := newGate(t, admission.Protocol{}, admission.Policy{Limits: []admission.Limit{
+	g := newGate(t, admission.Protocol{}, admission.Policy{NoDefaults: true, Limits: []admission.Limit{
 		{Name: "address", By: admission.ByAddress, Window: budget.PerHour(1)},
 		{Name: "user", By: admission.ByIdentity("user"), Window: budget.PerHour(1)},
 	}})
@@ -165,8 +165,9 @@ func TestTenThousandClientsAddNoSeries(t *testing.T) {
 func TestAFullTableShowsItsCeilingOverflowAndReuse(t *testing.T) {
 	now := time.Unix(0, 0)
 	g := newGate(t, admission.Protocol{}, admission.Policy{
-		Keys:   budget.Keys{Max: 256, Reserve: budget.None},
-		Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Window: budget.PerMinute(100)}},
+		NoDefaults: true,
+		Keys:       budget.Keys{Max: 256, Reserve: budget.None},
+		Limits:     []admission.Limit{{Name: "address", By: admission.ByAddress, Window: budget.PerMinute(100)}},
 	}, admission.WithClock(func() time.Time { return now }))
 	reader := watch(t, g)
 	for n := range 2000 {
@@ -275,7 +276,7 @@ func TestRegisterNamesWhatIsWrong(t *testing.T) {
 }
 
 func TestUnknownPlansAreCounted(t *testing.T) {
-	g := newGate(t, admission.Protocol{Name: "http"}, admission.Policy{Limits: []admission.Limit{
+	g := newGate(t, admission.Protocol{Name: "http"}, admission.Policy{NoDefaults: true, Limits: []admission.Limit{
 		{Name: "key", By: admission.ByIdentity("key"), Window: budget.PerMinute(9), Plans: map[string]admission.Plan{"pro": {Window: budget.PerMinute(99)}}},
 	}})
 	reader := watch(t, g)

@@ -12,7 +12,7 @@ import (
 
 func TestTheLineAndItsWaitsAreReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newGate(t, admission.Protocol{Name: "http"}, admission.Policy{Limits: []admission.Limit{
+		g := newGate(t, admission.Protocol{Name: "http"}, admission.Policy{NoDefaults: true, Limits: []admission.Limit{
 			{Name: "server", By: admission.ByGlobal, Concurrency: 1, Wait: 1500 * time.Millisecond, MaxWaiting: 7},
 		}})
 		reader, scrape := watch(t, g), export(t, g)

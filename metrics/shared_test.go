@@ -21,7 +21,7 @@ func TestAnOutageOfTheStoreShows(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer store.Close()
-	g := newGate(t, admission.Protocol{}, admission.Policy{Limits: []admission.Limit{
+	g := newGate(t, admission.Protocol{}, admission.Policy{NoDefaults: true, Limits: []admission.Limit{
 		{Name: "hourly", By: admission.ByAddress, Window: budget.PerHour(10), Scope: admission.Shared},
 	}}, admission.WithStore(store))
 	reader := watch(t, g, newGate(t, admission.Protocol{Name: "alone"}, admission.Policy{}))

@@ -29,7 +29,9 @@ func newGuard(tb testing.TB, c tcpguard.Config, opts ...admission.Option) *tcpgu
 	return g
 }
 
-func limits(l ...admission.Limit) admission.Policy { return admission.Policy{Limits: l} }
+func limits(l ...admission.Limit) admission.Policy {
+	return admission.Policy{Limits: l, NoDefaults: len(l) > 0}
+}
 
 func perAddress(n int) admission.Limit {
 	return admission.Limit{Name: "address", By: admission.ByAddress, Concurrency: n}

@@ -170,6 +170,9 @@ func compile(c Config, faults *fault.List) (*rules, admission.Policy) {
 	p := c.policy()
 	if _, err := protocol.Resolve(admission.Policy{Strict: p.Strict, NoDefaults: p.NoDefaults, Keys: p.Keys, Limits: p.Limits, Routes: p.Routes}); err == nil && c.Sessions != nil {
 		separate(&p)
+		if !p.Strict {
+			p.Limits = append(p.Limits, admission.Protocol{Defaults: sessionLimits()}.DefaultsFor(p)...)
+		}
 		if r.hasCritical {
 			holdStrangersBack(&p)
 		}
@@ -181,9 +184,6 @@ func compile(c Config, faults *fault.List) (*rules, admission.Policy) {
 func (c *Config) policy() admission.Policy {
 	p := c.Policy
 	p.Limits, p.Routes = slices.Clone(p.Limits), nil
-	if c.Sessions != nil && len(p.Limits) == 0 && !p.NoDefaults && !p.Strict {
-		p.Limits = sessionLimits()
-	}
 	for _, op := range c.Operations {
 		p.Routes = append(p.Routes, admission.Route{
 			Name: op.Name, Class: op.Class, Priority: op.Priority, Limits: slices.Clone(op.Limits), Use: slices.Clone(op.Use),

@@ -52,7 +52,7 @@ func failOver(tb testing.TB, start topology, harm func(*testredis.Server)) time.
 		tb.Fatal(err)
 	}
 	tb.Cleanup(store.Close)
-	gate, err := admission.New(admission.Policy{Limits: []admission.Limit{hourly(5)}}, admission.WithStore(store), admission.WithLogger(discard))
+	gate, err := admission.New(admission.Policy{NoDefaults: true, Limits: []admission.Limit{hourly(5)}}, admission.WithStore(store), admission.WithLogger(discard))
 	if err != nil {
 		tb.Fatal(err)
 	}

@@ -176,7 +176,7 @@ func (in *instance) down() bool { return in.Stats().Store.Down }
 
 func (in *instance) update(limits ...admission.Limit) {
 	in.t.Helper()
-	if err := in.Update(admission.Policy{Limits: limits}); err != nil {
+	if err := in.Update(admission.Policy{Limits: limits, NoDefaults: true}); err != nil {
 		in.t.Fatal(err)
 	}
 }

@@ -89,7 +89,7 @@ func TestTwoInstancesMeterAsOneLocalGate(t *testing.T) {
 func meterBesideOracle(t *testing.T, w *world, l admission.Limit, scale int) {
 	fleet := []*instance{w.instance(l), w.instance(l)}
 	l.Scope = admission.Local
-	oracle, err := admission.New(admission.Policy{Limits: []admission.Limit{l}}, admission.WithLogger(discard))
+	oracle, err := admission.New(admission.Policy{NoDefaults: true, Limits: []admission.Limit{l}}, admission.WithLogger(discard))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -32,7 +32,7 @@ func TestTwoInstancesDecideAsOneLocalGate(t *testing.T) {
 		if seed&2 != 0 {
 			l.Charge = admission.ChargeFailure
 		}
-		oracle, err := admission.New(admission.Policy{Limits: []admission.Limit{l}}, admission.WithLogger(discard))
+		oracle, err := admission.New(admission.Policy{NoDefaults: true, Limits: []admission.Limit{l}}, admission.WithLogger(discard))
 		if err != nil {
 			t.Fatal(err)
 		}

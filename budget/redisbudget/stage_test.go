@@ -21,7 +21,7 @@ func global(n int) admission.Limit {
 }
 
 func TestASharedLimitNeedsAStore(t *testing.T) {
-	p := admission.Policy{Limits: []admission.Limit{local(1), hourly(1)}}
+	p := admission.Policy{NoDefaults: true, Limits: []admission.Limit{local(1), hourly(1)}}
 	resolved, err := admission.Protocol{}.Resolve(p)
 	if err != nil || resolved.Limits[0].Scope != admission.Local || resolved.Limits[1].Outage != admission.FailLocal {
 		t.Fatalf("Resolve: %+v, %v", resolved.Limits, err)

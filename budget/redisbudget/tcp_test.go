@@ -34,7 +34,7 @@ func TestAConnectionThatAwaitsTheServerHoldsUpNoOther(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer store.Close()
-	guard, err := tcpguard.New(tcpguard.Config{Policy: admission.Policy{Limits: []admission.Limit{hourly(limit)}}},
+	guard, err := tcpguard.New(tcpguard.Config{Policy: admission.Policy{NoDefaults: true, Limits: []admission.Limit{hourly(limit)}}},
 		admission.WithStore(store), admission.WithLogger(discard))
 	if err != nil {
 		t.Fatal(err)

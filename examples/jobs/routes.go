@@ -29,8 +29,7 @@ func (s *service) routes() (http.Handler, error) {
 	mux.Handle("PUT /brake", authenticate(operators, s.setBrake))
 
 	var config httpguard.Config
-	config.Limits = append(admission.DefaultLimits(),
-		admission.Limit{Name: "tenant", By: admission.ByIdentity("tenant"), Rate: budget.PerSecond(100)})
+	config.Limits = []admission.Limit{{Name: "tenant", By: admission.ByIdentity("tenant"), Rate: budget.PerSecond(100)}}
 	config.Routes = []httpguard.Route{
 		// Under the brake, tenants can still look and clean up.
 		{Name: "keep", Match: []string{"GET /", "DELETE /"}, StayOpen: true},

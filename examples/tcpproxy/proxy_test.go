@@ -99,7 +99,7 @@ func TestPolicyFileIsEnforced(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if limits := guard.Gate().Policy().Limits; limits[len(limits)-1].Name != "backend" {
+	if limits := guard.Gate().Policy().Limits; limits[2].Name != "backend" {
 		t.Errorf("limits: %+v", limits)
 	}
 	if _, err := newGuard("missing.yaml"); err == nil {

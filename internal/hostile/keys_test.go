@@ -20,7 +20,7 @@ func (s *scene) hourly(others ...admission.Limit) admission.Policy {
 	if s.control {
 		return admission.Policy{NoDefaults: true}
 	}
-	return admission.Policy{Keys: s.keys(), Limits: append(others, admission.Limit{Name: "hourly", By: admission.ByAddress, Window: budget.PerHour(5)})}
+	return admission.Policy{NoDefaults: true, Keys: s.keys(), Limits: append(others, admission.Limit{Name: "hourly", By: admission.ByAddress, Window: budget.PerHour(5)})}
 }
 
 // anHour brings new clients at a steady pace, each for one request. One greedy
@@ -141,7 +141,7 @@ func guessing(preset httpguard.Preset) func(*scene) {
 // login returns a function that tries a password, and reports whether it was checked.
 func (s *scene) login(route httpguard.Route, keys budget.Keys) func(from netip.Addr, user string, correct bool) bool {
 	if s.guard == "TCP" {
-		p := admission.Policy{Keys: keys, Limits: append(s.defaults(), route.Limits...)}
+		p := admission.Policy{NoDefaults: true, Keys: keys, Limits: append(s.defaults(), route.Limits...)}
 		connect := testpeer.TCP(s, must(tcpguard.New(tcpguard.Config{Policy: p}, s.options()...)).Wrap)
 		return func(from netip.Addr, user string, correct bool) bool {
 			c := connect(from)

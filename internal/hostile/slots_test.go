@@ -27,7 +27,7 @@ func byAddressAlone(limits []admission.Limit) []admission.Limit {
 
 func (s *scene) stallTarget() target {
 	if s.control {
-		return s.target(admission.Policy{Limits: byAddressAlone(s.defaults())})
+		return s.target(admission.Policy{NoDefaults: true, Limits: byAddressAlone(s.defaults())})
 	}
 	return s.target(admission.Policy{})
 }
@@ -63,7 +63,7 @@ func (u unread) Write([]byte) (int, error) {
 // neverReading counts the honest requests that come after the default write timeout.
 func neverReading(s *scene) {
 	synctest.Test(s.T, func(t *testing.T) {
-		c := httpguard.Config{Policy: admission.Policy{Limits: []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: 4}}}}
+		c := httpguard.Config{Policy: admission.Policy{NoDefaults: true, Limits: []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: 4}}}}
 		if s.control {
 			c.WriteTimeout = budget.None
 		}
@@ -96,7 +96,7 @@ func rotation(s *scene) {
 	if s.control {
 		limits = byAddressAlone(limits)
 	}
-	server, requests := s.target(admission.Policy{Limits: limits}), 60_000
+	server, requests := s.target(admission.Policy{NoDefaults: true, Limits: limits}), 60_000
 	if s.guard == "UDP" {
 		requests = 200_000
 	}

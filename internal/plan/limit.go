@@ -21,7 +21,8 @@ type Limit struct {
 	Name    string
 	Key     Key
 	Shadow  bool
-	MaxKeys int // its own room, or 0
+	Default bool // the policy does not state it
+	MaxKeys int  // its own room, or 0
 
 	Unit                 string // what it counts, if not requests
 	Advertise, AwaitPlan bool
@@ -187,11 +188,7 @@ func (l *Limit) maxCost(critical bool) int {
 
 func (c *compiler) limit(at string, l *Limit) {
 	if earlier := c.limits[l.Name]; c.checkName(at+".name", l.Name) && earlier != nil {
-		where := c.settings[l.Name]
-		if earlier.GuardWide {
-			where = "a guard-wide or default limit"
-		}
-		c.faults.Addf(at+".name", "%q is the name of %s too; rename one, or share the budget with use", l.Name, where)
+		c.faults.Addf(at+".name", "%q is the name of %s too; rename one, or share the budget with use", l.Name, c.settings[l.Name])
 	}
 	c.limits[l.Name], c.settings[l.Name], c.Limits = l, at, append(c.Limits, l)
 	if l.Shared {

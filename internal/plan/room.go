@@ -37,9 +37,13 @@ func tally(maxKeys []int) (stated, sharing int) {
 // shares of the rest.
 func (c *compiler) divideKeys(keys budget.Keys) {
 	var maxKeys []int
+	orNoDefaults := ""
 	for _, l := range c.Limits {
 		if !l.Key.Global() {
 			maxKeys = append(maxKeys, l.MaxKeys)
+			if l.Default {
+				orNoDefaults = ", or add no_defaults: true, since the default limits need keys too"
+			}
 		}
 	}
 	c.Room = EvenRoom(keys, maxKeys)
@@ -47,8 +51,8 @@ func (c *compiler) divideKeys(keys budget.Keys) {
 	switch valid := keys.Max > max(keys.Reserve, 0); {
 	case !valid:
 	case stated > keys.Max || stated > 0 && sharing > 0 && c.Room.Keys <= c.Room.Reserve:
-		c.faults.Addf("keys.max", "%d is too few, since the limits' max_keys add up to %d; raise it, or lower those", keys.Max, stated)
+		c.faults.Addf("keys.max", "%d is too few, since the limits' max_keys add up to %d; raise it, or lower those%s", keys.Max, stated, orNoDefaults)
 	case sharing > 0 && c.Room.Keys <= c.Room.Reserve:
-		c.faults.Addf("keys.max", "%d leaves no ordinary key for each of the %d keyed limits; raise it, or lower keys.reserve", keys.Max, len(maxKeys))
+		c.faults.Addf("keys.max", "%d leaves no ordinary key for each of the %d keyed limits; raise it, or lower keys.reserve%s", keys.Max, len(maxKeys), orNoDefaults)
 	}
 }

@@ -55,7 +55,11 @@ func (c *compiler) route(at string, r *Route, guardWide []*Limit) {
 	r.divide(slices.Concat(guardWide, own))
 	for _, l := range slices.Concat(r.Source, r.Identity) {
 		if most := l.maxCost(r.Critical); r.Cost > max(most, 1) {
-			c.faults.Addf(at+".cost", "%d is more than limit %q ever has for this route (%d); lower the cost or raise the limit", r.Cost, l.Name, most)
+			remedy := "lower the cost or raise the limit"
+			if l.Default {
+				remedy = "lower the cost, replace that default, or add no_defaults: true"
+			}
+			c.faults.Addf(at+".cost", "%d is more than limit %q ever has for this route (%d); %s", r.Cost, l.Name, most, remedy)
 		}
 	}
 	c.routes[r.Name], c.Routes = true, append(c.Routes, r)

@@ -32,7 +32,7 @@ func sharingLimits(b *tab) {
 		b.must(err)
 		b.Cleanup(func() { store.Close() })
 		s := newSite(b.T, admission.WithStore(store))
-		s.enforce(b.T, admission.Policy{Limits: []admission.Limit{
+		s.enforce(b.T, admission.Policy{NoDefaults: true, Limits: []admission.Limit{
 			{Name: "calls", By: byTenant, Window: budget.PerHour(3), Scope: admission.Shared, Plans: map[string]admission.Plan{"pro": {Window: budget.PerHour(10)}}},
 			{Name: "strict", By: byTenant, Window: budget.PerHour(20), Kind: admission.Sliding, Scope: admission.Shared, Outage: admission.FailClosed},
 		}})

@@ -58,7 +58,7 @@ func TestOnCall(t *testing.T) {
 
 func lookingUp(b *tab) {
 	s := newSite(b.T)
-	s.enforce(b.T, admission.Policy{Limits: []admission.Limit{
+	s.enforce(b.T, admission.Policy{NoDefaults: true, Limits: []admission.Limit{
 		{Name: "address", By: admission.ByAddress, Window: budget.PerHour(6)},
 		{Name: "network", By: admission.ByNetwork, Window: budget.PerHour(6)},
 		{Name: "calls", By: byTenant, Window: budget.PerHour(3), Plans: map[string]admission.Plan{"pro": {Window: budget.PerHour(10)}}},

@@ -18,6 +18,7 @@ import (
 func watchAnAutoLimit(t *testing.T) (*site, *tab) {
 	s, b := newSite(t), newTab(t)
 	var c httpguard.Config
+	c.NoDefaults = true
 	c.Limits = []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: budget.Auto}}
 	if err := s.guard.Update(c); err != nil {
 		t.Fatal(err)
@@ -81,6 +82,7 @@ func TestThePageShowsAnOverloadAndItsEndpoints(t *testing.T) {
 func TestThePageShowsTheCapTheLineAndTheWaits(t *testing.T) {
 	s, b := newSite(t), newTab(t)
 	var c httpguard.Config
+	c.NoDefaults = true
 	c.Limits = []admission.Limit{
 		{Name: "server", By: admission.ByGlobal, Concurrency: budget.Auto, MaxConcurrency: 1, Wait: time.Minute, MaxWaiting: 50},
 	}

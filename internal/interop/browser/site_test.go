@@ -51,7 +51,7 @@ func (s *site) restart(t *testing.T) {
 	log, networks := slog.New(slog.DiscardHandler), new(admin.Networks)
 	brake, err := admission.NewBrake(t.Context(), admission.BrakeConfig{Store: s.brakeStore, Logger: log})
 	must(err)
-	guard, err := httpguard.New(httpguard.Config{Policy: admission.Policy{Limits: []admission.Limit{
+	guard, err := httpguard.New(httpguard.Config{Policy: admission.Policy{NoDefaults: true, Limits: []admission.Limit{
 		{Name: "address", By: admission.ByAddress, Window: budget.PerHour(5)},
 		{Name: "server", By: admission.ByGlobal, Window: budget.PerHour(100)},
 	}}}, append(s.options, admission.WithBrake(brake), admission.WithObserver(networks.Observe), admission.WithLogger(log))...)

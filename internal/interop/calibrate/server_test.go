@@ -61,7 +61,7 @@ func server() http.Handler {
 			limits[i].Rate.Count, limits[i].Burst = factor*limits[i].Rate.Count, factor*limits[i].Burst
 		}
 		guard, err := httpguard.New(httpguard.Config{
-			Policy: admission.Policy{Limits: limits}, Proxies: keying.Proxies{TrustedProxies: []string{"127.0.0.1"}},
+			Policy: admission.Policy{NoDefaults: true, Limits: limits}, Proxies: keying.Proxies{TrustedProxies: []string{"127.0.0.1"}},
 		}, quiet)
 		if err == nil {
 			_, err = metrics.Register(sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader())), guard.Gate())

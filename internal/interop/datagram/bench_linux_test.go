@@ -123,7 +123,8 @@ func BenchmarkRefuseDatagram(b *testing.B) {
 	b.Run("weir", func(b *testing.B) {
 		l := newLoad(b)
 		g, conn := l.wrap(udpguard.Config{Policy: admission.Policy{
-			Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Rate: budget.PerHour(1)}},
+			NoDefaults: true,
+			Limits:     []admission.Limit{{Name: "address", By: admission.ByAddress, Rate: budget.PerHour(1)}},
 		}})
 		l.fill()
 		for range len(l.senders) + 1 {

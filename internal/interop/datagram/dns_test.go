@@ -51,7 +51,7 @@ func question() *dns.Msg { return new(dns.Msg).SetQuestion("weir.test.", dns.Typ
 func TestDNSAnswersWithinTheLimitAndIsSilentPastIt(t *testing.T) {
 	observer, awaitRefusals := refusals(t)
 	_, conn := guarded(t, "127.0.0.1:0", udpguard.Config{
-		Policy:      admission.Policy{Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Rate: budget.PerHour(10)}}},
+		Policy:      admission.Policy{NoDefaults: true, Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Rate: budget.PerHour(10)}}},
 		MinDatagram: 12,
 		Operations:  []udpguard.Operation{{Name: "query", Match: []udpguard.Pattern{{Offset: 2, Hex: "00", Mask: "f8"}}}},
 	}, observer)

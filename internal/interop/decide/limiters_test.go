@@ -74,8 +74,9 @@ var weirs = []limiter{
 	}},
 	{"weir-gate", func(_ testing.TB, n int) func(*client) bool {
 		g := must(admission.New(admission.Policy{
-			Keys:   budget.Keys{Max: boundedKeys},
-			Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Rate: budget.PerHour(n)}},
+			NoDefaults: true,
+			Keys:       budget.Keys{Max: boundedKeys},
+			Limits:     []admission.Limit{{Name: "address", By: admission.ByAddress, Rate: budget.PerHour(n)}},
 		}, quiet))
 		return func(c *client) bool {
 			ticket, d := g.Admit(admission.Request{Addr: c.addr})

@@ -36,7 +36,7 @@ func memoryInUse() (heap, stacks float64) {
 // whose one slot is taken.
 func TestWaitersMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		policy := admission.Policy{Limits: []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: 1, Wait: time.Hour}}}
+		policy := admission.Policy{NoDefaults: true, Limits: []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: 1, Wait: time.Hour}}}
 		var inside atomic.Int32
 		server := must(httpguard.New(httpguard.Config{Policy: policy}, quiet)).Wrap(
 			http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))

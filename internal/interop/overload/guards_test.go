@@ -51,7 +51,7 @@ func adaptive(routes []httpguard.Route) testload.Middleware {
 }
 
 func capped(concurrency int, routes []httpguard.Route) testload.Middleware {
-	policy := admission.Policy{Limits: []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: concurrency}}}
+	policy := admission.Policy{NoDefaults: true, Limits: []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: concurrency}}}
 	return must(httpguard.New(httpguard.Config{Policy: policy, Routes: routes}, quiet)).Wrap
 }
 

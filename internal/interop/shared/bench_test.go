@@ -34,7 +34,7 @@ func weir(b *testing.B, client *redis.Client, l admission.Limit) limiter {
 	if err != nil {
 		b.Fatal(err)
 	}
-	gate, err := admission.New(admission.Policy{Limits: []admission.Limit{l}}, admission.WithStore(store), admission.WithLogger(quiet))
+	gate, err := admission.New(admission.Policy{NoDefaults: true, Limits: []admission.Limit{l}}, admission.WithStore(store), admission.WithLogger(quiet))
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -35,7 +35,9 @@ func guarded(t *testing.T, c tcpguard.Config, opts ...admission.Option) (*tcpgua
 	return guard, ln
 }
 
-func only(l admission.Limit) admission.Policy { return admission.Policy{Limits: []admission.Limit{l}} }
+func only(l admission.Limit) admission.Policy {
+	return admission.Policy{NoDefaults: true, Limits: []admission.Limit{l}}
+}
 
 func TestGRPC(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

@@ -21,7 +21,7 @@ func TestWebSocketsOutliveTheBodyTimeoutAndAreCappedByTheirRoute(t *testing.T) {
 	const timeout = 10 * time.Millisecond
 	g := must(httpguard.New(httpguard.Config{
 		BodyTimeout: timeout,
-		Policy:      admission.Policy{Limits: []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: 1}}},
+		Policy:      admission.Policy{NoDefaults: true, Limits: []admission.Limit{{Name: "server", By: admission.ByGlobal, Concurrency: 1}}},
 		Routes: []httpguard.Route{{Name: "socket", Match: []string{"GET /socket"}, Limits: []admission.Limit{
 			{Name: "sockets", By: admission.ByAddress, Concurrency: 2},
 			{Name: "guesses", By: admission.ByAddress, Window: budget.PerHour(1), Charge: admission.ChargeFailure},

@@ -44,7 +44,7 @@ func overHTTP3(t *testing.T, h http.Handler) func(line string, body io.Reader, h
 
 func TestHTTP3IsGuardedAsHTTP2Is(t *testing.T) {
 	send := overHTTP3(t, must(httpguard.New(httpguard.Config{
-		Policy:  admission.Policy{Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Window: budget.PerHour(2)}}},
+		Policy:  admission.Policy{NoDefaults: true, Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Window: budget.PerHour(2)}}},
 		Routes:  []httpguard.Route{{Preset: httpguard.Preflight}, {Preset: httpguard.Health, Match: []string{"GET /healthz"}}},
 		MaxBody: 5,
 	}, silent, admission.WithClock(func() time.Time { return time.Unix(0, 0) }))).Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -102,7 +102,7 @@ func TestClientsBehindRealProxiesCannotForgeTheirAddress(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := must(httpguard.New(httpguard.Config{
-				Policy:  admission.Policy{Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Window: budget.PerHour(1)}}},
+				Policy:  admission.Policy{NoDefaults: true, Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Window: budget.PerHour(1)}}},
 				Proxies: keying.Proxies{TrustedProxies: []string{"127.0.0.1"}, ClientHeader: c.header},
 			}, silent))
 			url := serve(t, g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -114,7 +114,8 @@ var noHeaders = httprate.WithResponseHeaders(httprate.ResponseHeaders{})
 
 func BenchmarkMiddlewareOneLimit(b *testing.B) {
 	measure(b, "weir", guardOf(httpguard.Config{Policy: admission.Policy{
-		Limits: []admission.Limit{{Name: "address", By: admission.ByAddress, Rate: budget.PerHour(quota)}},
+		NoDefaults: true,
+		Limits:     []admission.Limit{{Name: "address", By: admission.ByAddress, Rate: budget.PerHour(quota)}},
 	}}))
 	measure(b, "xrate+lru", xrateLRU)
 	measure(b, "httprate-no-headers", byAddress(noHeaders))

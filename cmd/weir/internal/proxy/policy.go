@@ -56,7 +56,7 @@ func (s Settings) fillDefaults(c *httpguard.Config) {
 	switch {
 	case len(c.Limits) > 0 || c.NoDefaults:
 	case s.ForwardAuth:
-		c.Limits = ratesOnly(admission.DefaultLimits())
+		c.Limits, c.NoDefaults = ratesOnly(admission.DefaultLimits()), true
 	default:
 		c.Limits = withAuto(admission.DefaultLimits())
 		if len(c.Routes) == 0 {

@@ -45,7 +45,7 @@ func adapt(setup Setup) (c httpguard.Config, notes []string, err error) {
 		}
 		return limits
 	}
-	c.Limits = adaptLimits(c.Limits)
+	c.Limits, c.NoDefaults = adaptLimits(c.Limits), true // the defaults are among them already
 	for i, r := range c.Routes {
 		c.Routes[i].Limits = adaptLimits(r.Limits)
 		if len(r.Match) == 0 && !r.Preflight {

@@ -45,7 +45,7 @@ func TestATableThatOneSiteCanFillDrawsAWarning(t *testing.T) {
 		{login("", "{name: u, by: identity.user, rate: 1/h}"), "can fill"},
 		{login("", "{name: u, by: identity.user, concurrency: 2}"), ""},
 		{"http: {routes: [{name: r, match: [/r], preset: authentication, limits: [" + user + "}]}, {name: q, match: [/q], use: [u]}]}", "can fill"},
-		{"tcp: {limits: [{name: n, by: network, rate: 100/s}, " + user + "}]}", "in about 19s"},
+		{"tcp: {no_defaults: true, limits: [{name: n, by: network, rate: 100/s}, " + user + "}]}", "in about 19s"},
 		{"udp: {sessions: {}, limits: [{name: n, by: network, rate: 100/s}, " + site + ", for: unverified}, " + user + "}]}", "can fill"},
 		{"http: {keys: {max: 10000, reserve: none}, routes: [{name: r, match: [/r], limits: [{name: l, by: address, rate: 1/s, max_keys: 9100}]}]}", "without max_keys only 300 keys"},
 		{login("", "{name: l, by: address, rate: 1/s, max_keys: 100}"), `max_keys: "l" has only 100 keys`},
@@ -83,6 +83,7 @@ func TestRoomExceptionsAndTheWriteTimeoutArePrinted(t *testing.T) {
   deny: [192.0.2.0/24]
   deny_except: [192.0.2.7]
   keys: {when_full: refuse}
+  no_defaults: true
   limits: [{name: n, by: network, rate: 9/s, max_keys: 2048}]
   routes: [{name: r, match: [/r], write_timeout: 5s}]`)
 	for _, want := range []string{"deny_except: 192.0.2.7", "write_timeout: 1m", "write_timeout: 5s", "max_keys: 2048", "at their worst: 8"} {

@@ -10,11 +10,11 @@ func TestMeteringWarnings(t *testing.T) {
 		return "http: {routes: [{name: r, match: [/r], limits: [{name: l, " + limit + "}]}]}"
 	}
 	for text, want := range map[string]string{
-		route("by: address, window: 50/month, kind: calendar"):                "set scope: shared",
-		route("by: address, window: 50/month, kind: calendar, scope: shared"): "",
-		route("by: address, rate: 10MiB/s, unit: bytes"):                      "",
-		"http: {identities: {key: {bearer: true}}}":                           "no limit is by identity.key",
-		"http: {limits: [{name: l, by: network, rate: 9/s, unit: tokens}]}":   "none is by address or network",
+		route("by: address, window: 50/month, kind: calendar"):                                 "set scope: shared",
+		route("by: address, window: 50/month, kind: calendar, scope: shared"):                  "",
+		route("by: address, rate: 10MiB/s, unit: bytes"):                                       "",
+		"http: {identities: {key: {bearer: true}}}":                                            "no limit is by identity.key",
+		"http: {no_defaults: true, limits: [{name: l, by: network, rate: 9/s, unit: tokens}]}": "no guard-wide limit is by address or network",
 	} {
 		r, _ := review(t, text)
 		if len(r.Warnings) != min(len(want), 1) || want != "" && (r.Warnings[0].Line != 2 || !strings.Contains(r.Warnings[0].Error(), want)) {

@@ -56,8 +56,8 @@ func TestEachLikelyMistakeDrawsOneWarning(t *testing.T) {
 		{"udp: {sessions: {}, limits: [" + net + ", {name: a, by: address, rate: 200/s}]}", `udp.limits[1]: "a" can never`},
 		{"http: {allow: []}", "http.allow: an empty allow list"},
 		{"http: {no_defaults: true}", "nothing limits all requests"},
-		{"udp: {limits: [{name: g, by: global, rate: 9/s}]}", "none is by address or network"},
-		{"udp: {limits: [{name: a, by: address, rate: 9/s}]}", "none is by network or global"},
+		{"udp: {no_defaults: true, limits: [{name: g, by: global, rate: 9/s}]}", "no guard-wide limit is by address or network"},
+		{"udp: {no_defaults: true, limits: [{name: a, by: address, rate: 9/s}]}", "no guard-wide limit is by network or global"},
 		{"http: {limits: [" + net + ", {name: a, by: address, rate: 200/s}]}", `http.limits[1]: "a" can never be the one to refuse, since "n"`},
 		{"http: {keys: {max: 1000}}", "only 333 keys"},
 		{"http: {keys: {max: 100000000}}", "lets a flood take"},
@@ -68,7 +68,7 @@ func TestEachLikelyMistakeDrawsOneWarning(t *testing.T) {
 		{"http: {body_timeout: none}", "a slow sender"},
 		{"udp: {keys: {when_full: refuse}}", "forged sources"},
 		{"http: {routes: [{name: r, class: critical}]}", "has no match"},
-		{"http: {limits: [" + net + "], routes: [{name: r, match: [/r], class: critical}]}", "none of the route's limits has a reserve"},
+		{"http: {no_defaults: true, limits: [" + net + "], routes: [{name: r, match: [/r], class: critical}]}", "none of the route's limits has a reserve"},
 		{route("class: isolated"), "meets no limit"},
 		{route("class: isolated, limits: [{name: k, by: identity.key, rate: 1/s}]"), "invented identities"},
 		{route("preset: health, cache_status: no"), "false has no effect"},
@@ -80,7 +80,7 @@ func TestEachLikelyMistakeDrawsOneWarning(t *testing.T) {
 		{"http: {limits: [" + auto + ", mode: shadow}]}", "say little"},
 		{"http: {limits: [" + auto + ", min_concurrency: 8, max_concurrency: 8}]}", "nothing to find"},
 		{"http: {limits: [" + auto + ", max_concurrency: 8}, {name: a, by: address, concurrency: 9}]}", `"a" can never be the one`},
-		{"http: {limits: [" + auto + ", share_by: identity.key}, {name: a, by: address, rate: 9/s}]}", "none is by network or global"},
+		{"http: {no_defaults: true, limits: [" + auto + ", share_by: identity.key}, {name: a, by: address, rate: 9/s}]}", "no guard-wide limit is by network or global"},
 		{"http: {limits: [{name: g, by: global, rate: 5000/s, wait: 2s}]}", "takes a line of 10000"},
 		{route("cost: 0"), "http.routes[0].cost: 0 means the default"},
 		{route("limits: [{name: l, by: address, rate: 1/s, burst: 0}]"), "burst: 0 means the default"},
@@ -111,6 +111,7 @@ func TestALimitBySessionHidesNoWiderOneNorOneOfBytes(t *testing.T) {
 func TestEachRouteShowsTheLimitsThatItMeets(t *testing.T) {
 	r, got := review(t, `http:
   keys: {max: 1000000}
+  no_defaults: true
   countries: {deny: [AQ]}
   limits: [{name: all, by: network, ipv4_prefix: none, rate: 9/s, scope: shared}]
   routes:

@@ -43,15 +43,8 @@ func (r *Review) warnOfPolicy(s *section) {
 	}
 	r.warnOfEmptyAllow(s.name, p.Allow, len(p.AllowFiles) == 0)
 	r.warnOfWide(s.name+".exempt", p.Exempt, "no limit by address or network counts anybody in it; list only your own hosts")
-	switch {
-	case s.fallback == "":
-	case len(guardWide) == 0:
-		r.warnf(s.name+".no_defaults", "there is no guard-wide limit, so nothing limits %s; add one, or remove no_defaults", s.fallback)
-	case slices.ContainsFunc(guardWide, sharedBySource):
-	case !slices.ContainsFunc(guardWide, bySource):
-		r.warnf(s.name+".limits", "these replace the defaults and none is by address or network, so one client can use up everything; add one")
-	case !slices.ContainsFunc(guardWide, boundsCrowd):
-		r.warnf(s.name+".limits", "these replace the defaults and none is by network or global, so a client with many addresses is not limited; add one")
+	if s.fallback != "" && p.NoDefaults {
+		r.warnOfNoDefaults(s)
 	}
 
 	for _, l := range s.limits() {
@@ -68,6 +61,18 @@ func (r *Review) warnOfPolicy(s *section) {
 	r.warnOfPairs(guardWide, guardWide)
 	for i := range p.Routes {
 		r.warnOfRoute(s, i)
+	}
+}
+
+func (r *Review) warnOfNoDefaults(s *section) {
+	switch at, guardWide := s.name+".no_defaults", s.guardWide(); {
+	case len(guardWide) == 0:
+		r.warnf(at, "there is no guard-wide limit, so nothing limits %s; add one, or remove no_defaults", s.fallback)
+	case slices.ContainsFunc(guardWide, sharedBySource):
+	case !slices.ContainsFunc(guardWide, bySource):
+		r.warnf(at, "no guard-wide limit is by address or network, so one client can use up everything; add one, or remove no_defaults")
+	case !slices.ContainsFunc(guardWide, boundsCrowd):
+		r.warnf(at, "no guard-wide limit is by network or global, so a client with many addresses is not limited; add one, or remove no_defaults")
 	}
 }
 
