@@ -6,6 +6,7 @@
 //	weir proxy (--to URL | --forward-auth) [--listen ADDR] [--policy FILE]
 //	weir check [--strict] FILE
 //	weir replay --policy FILE [--field ROLE=FIELD]... [--json] [--geo FILE] [LOG...]
+//	weir --version
 //
 // The exit status is 0 on success, 1 for a bad policy or log, and 2 for a bad
 // command line.
@@ -30,6 +31,7 @@ const usage = `Usage:
   weir replay --policy FILE [--field ROLE=FIELD]... [--json] [--geo FILE] [LOG...]
         Run access logs through the policy's HTTP guard, and report what it
         would have refused. With no LOG, or with -, read standard input.
+  weir --version
 
 WEIR_TRUSTED_PROXIES, if set, replaces the policy's http.trusted_proxies.
 `
@@ -56,6 +58,8 @@ func (c console) run(args []string) (status int) {
 		err = c.replay(args[1:])
 	case args[0] == "proxy":
 		err = c.proxy(args[1:])
+	case slices.Contains([]string{"version", "-version", "--version"}, args[0]):
+		fmt.Fprintln(c.out, version())
 	case slices.Contains([]string{"help", "-h", "-help", "--help"}, args[0]):
 		fmt.Fprint(c.out, usage)
 	default:

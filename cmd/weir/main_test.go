@@ -67,6 +67,7 @@ func TestTheExitStatusAndTheMessageSayWhatHappened(t *testing.T) {
 		{[]string{"replay", log}, 2, "", "needs --policy"},
 		{[]string{"replay", "--jsno"}, 2, "", "-jsno"},
 		{[]string{"replay", "-h"}, 0, "-geo file", ""},
+		{[]string{"--version"}, 0, " go1.", ""},
 		{[]string{"check"}, 2, "", "one policy file"},
 		{[]string{"--help"}, 0, "Usage", ""},
 		{[]string{"chek"}, 2, "", "want proxy, check or replay"},

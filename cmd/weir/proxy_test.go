@@ -21,13 +21,17 @@ func TestProxyListensOnLoopbackAndChecksItsFlags(t *testing.T) {
 		t.Errorf("got %+v, %v", s, err)
 	}
 	for args, want := range map[string]string{
-		"":                             "needs --to",
-		"localhost:3000":               "only flags",
-		"--to a:1 --forward-auth":      "keep one",
-		"--to a:1/api":                 "remove the path",
-		"--to a:1 --listen=":           "--listen is empty",
-		"--to a:1 --tls-cert cert.pem": "--tls-key",
-		"--to a:1 --drain -1s":         "negative",
+		"":                                     "needs --to",
+		"localhost:3000":                       "only flags",
+		"--to a:1 --forward-auth":              "keep one",
+		"--to a:1/api":                         "remove the path",
+		"--to a:1 --listen=":                   "--listen is empty",
+		"--to a:1 --tls-cert cert.pem":         "--tls-key",
+		"--to a:1 --to b:1":                    "not a balancer",
+		"--forward-auth --policy a --policy=b": "--policy is given twice",
+		"--to unix:":                           "socket's path",
+		"--to a:1 --drain-delay -1s":           "negative",
+		"--to a:1 --drain -1s":                 "negative",
 	} {
 		if _, err := c.proxySettings(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", args, err, want)
@@ -47,7 +51,7 @@ func TestProxyReloadsOnSIGHUPAndExitsWithZeroOnSIGTERM(t *testing.T) {
 	app := httptest.NewServer(http.NotFoundHandler())
 	defer app.Close()
 	addr, log, status := testprog.FreeAddr(t), make(lineFeed, 100), make(chan int, 1)
-	args := []string{"proxy", "--to", app.URL, "--listen", addr, "--policy", file(t, "version: 1")}
+	args := []string{"proxy", "--to", app.URL, "--listen", addr, "--drain-delay", "10ms", "--policy", file(t, "version: 1")}
 	go func() { status <- console{err: log}.run(args) }()
 	await := func(text string) {
 		for {

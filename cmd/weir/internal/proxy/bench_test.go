@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
+	"net/url"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -24,9 +25,9 @@ import (
 
 // bare starts a ReverseProxy with no guard. It keeps connections and buffers as weir
 // does, since the standard library's defaults would make it an easy match.
-func bare(b *testing.B, s Settings) (url string) {
-	proxy := httputil.NewSingleHostReverseProxy(s.To)
-	proxy.Transport, proxy.BufferPool, proxy.ErrorLog = newTransport(), new(buffers), log.New(io.Discard, "", 0)
+func bare(b *testing.B, s Settings) string {
+	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(s.To.String())))
+	proxy.Transport, proxy.BufferPool, proxy.ErrorLog = newTransport(s.To), new(buffers), log.New(io.Discard, "", 0)
 	server := httptest.NewServer(proxy)
 	b.Cleanup(server.Close)
 	return server.URL

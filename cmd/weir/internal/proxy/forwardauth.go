@@ -16,10 +16,10 @@ import (
 // forwardAuth returns the handler of sub-requests. Each describes a request that
 // another proxy has received, and is answered 200 or with that request's refusal.
 func (s *Server) forwardAuth() http.Handler {
-	judge := s.guard.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	judge := s.front(s.guard.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.WriteHeader(http.StatusOK)
-	}))
+	})))
 	return http.HandlerFunc(func(w http.ResponseWriter, sub *http.Request) {
 		r, err := s.peers.Load().described(sub)
 		if err != nil {

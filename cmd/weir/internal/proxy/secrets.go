@@ -2,17 +2,12 @@ package proxy
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"strings"
 	"sync/atomic"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/weir/weir/admin"
-	"github.com/weir/weir/budget/redisbudget"
 	"github.com/weir/weir/internal/wholefile"
 )
 
@@ -38,50 +33,24 @@ func secret(name string) (string, error) {
 	return strings.TrimRight(string(text), "\r\n"), nil
 }
 
+const tokenVariable = "WEIR_ADMIN_TOKEN" //nolint:gosec // a name
+
+// hasAdminToken is true of a variable that is set but empty, which is then an error.
+func hasAdminToken() bool {
+	_, inVariable := os.LookupEnv(tokenVariable)
+	_, inFile := os.LookupEnv(tokenVariable + "_FILE")
+	return inVariable || inFile
+}
+
 func adminToken() (admin.Token, error) {
-	const name = "WEIR_ADMIN_TOKEN"
-	path, err := secretFile(name)
+	path, err := secretFile(tokenVariable)
 	switch {
 	case err != nil:
 		return admin.Token{}, err
 	case path != "":
 		return admin.TokenFromFile(path)
 	}
-	return admin.TokenFromEnv(name)
-}
-
-// openRedis never quotes the URL in its errors, in case it holds a password.
-func (s *Server) openRedis() (*redisbudget.Store, error) {
-	u, err := url.Parse(s.settings.Redis)
-	if err != nil {
-		return nil, errors.New("want a URL, such as redis://127.0.0.1:6379/0")
-	}
-	if _, given := u.User.Password(); given {
-		return nil, errors.New("the URL has a password, which every user of this machine can see; put it in WEIR_REDIS_PASSWORD")
-	}
-	options, err := redis.ParseURL(s.settings.Redis)
-	if err != nil {
-		return nil, fmt.Errorf("%w; want a URL, such as redis://127.0.0.1:6379/0", err)
-	}
-	options.Password, err = secret("WEIR_REDIS_PASSWORD")
-	if err != nil {
-		return nil, err
-	}
-	hashKey, err := secret("WEIR_SECRET")
-	if err != nil {
-		return nil, err
-	}
-	if len(hashKey) < 16 {
-		return nil, errors.New("WEIR_SECRET must hold 16 bytes or more, the same on every instance; make one with: openssl rand -hex 32")
-	}
-	client := redis.NewClient(options)
-	s.closers = append(s.closers, func() { client.Close() })
-	store, err := redisbudget.New(client, redisbudget.Config{Secret: hashKey, Logger: s.settings.Logger})
-	if err != nil {
-		return nil, err
-	}
-	s.closers = append(s.closers, func() { store.Close() })
-	return store, nil
+	return admin.TokenFromEnv(tokenVariable)
 }
 
 // A certificate is the last pair of its files that was valid.

@@ -7,11 +7,11 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"log/slog"
 	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -30,7 +30,7 @@ import (
 
 // Settings are the command's flags. An empty one leaves its feature off.
 type Settings struct {
-	To          *url.URL // from [ParseUpstream]; nil with ForwardAuth
+	To          *Target // from [ParseUpstream]; nil with ForwardAuth
 	ForwardAuth bool
 	Listen      string
 	Policy      string
@@ -40,11 +40,14 @@ type Settings struct {
 	Geo             string
 	Admin           string
 	AdminAllow      []string
+	AccessLog       string // a path, or - for Stdout
+	DrainDelay      time.Duration
 	Drain           time.Duration
 	IdleTimeout     time.Duration
 
 	Overrides config.Overrides
 	Logger    *slog.Logger
+	Stdout    io.Writer
 }
 
 // A Server is a proxy whose sockets are open.
@@ -54,6 +57,8 @@ type Server struct {
 	watcher  *config.Watcher
 	peers    atomic.Pointer[peers] // of the policy in force
 	errorLog *log.Logger
+	access   *accessLog  // or nil
+	leaving  atomic.Bool // it has been told to stop
 
 	public, operator endpoint
 	upgrades         sync.WaitGroup // Shutdown does not wait for WebSockets
@@ -80,6 +85,11 @@ func Listen(settings Settings) (_ *Server, err error) {
 	}
 	if settings.Policy == "" {
 		watched.Literal = &config.File{}
+	}
+	if settings.AccessLog != "" {
+		if err := s.openAccessLog(); err != nil {
+			return nil, err
+		}
 	}
 	networks := new(admin.Networks)
 	s.guard, err = s.newGuard(networks, watched.Files)
@@ -110,7 +120,7 @@ func Listen(settings Settings) (_ *Server, err error) {
 	if err := s.open(&s.public, "--listen", settings.Listen); err != nil {
 		return nil, err
 	}
-	if settings.To != nil && isListener(settings.To, s.public.listener.Addr().(*net.TCPAddr)) {
+	if settings.To != nil && settings.To.isListener(s.public.listener.Addr().(*net.TCPAddr)) {
 		return nil, fmt.Errorf("--to: %s is the proxy's own address; give --listen another port", settings.To)
 	}
 	return s, nil
@@ -118,7 +128,7 @@ func Listen(settings Settings) (_ *Server, err error) {
 
 // newGuard returns a guard that has no policy yet. It adds what it reads to files.
 func (s *Server) newGuard(networks *admin.Networks, files map[string]func() error) (*httpguard.Guard, error) {
-	options := []admission.Option{admission.WithLogger(s.settings.Logger)}
+	options := []admission.Option{admission.WithLogger(s.settings.Logger), httpguard.OnRefuse(noteRefusal)}
 	if s.settings.Admin != "" {
 		brake, err := admission.NewBrake(context.Background(), admission.BrakeConfig{Logger: s.settings.Logger})
 		if err != nil {
@@ -151,7 +161,7 @@ func (s *Server) newPublic(files map[string]func() error) (*http.Server, error) 
 	} else {
 		upstream := newUpstream(s.settings.To, &s.peers, s.errorLog)
 		s.closers = append(s.closers, upstream.close)
-		handler = s.guard.Wrap(upstream)
+		handler = s.front(s.guard.Wrap(upstream))
 	}
 	base, cancel := context.WithCancel(context.Background())
 	s.closers = append(s.closers, cancel)
@@ -195,8 +205,13 @@ func (s *Server) open(e *endpoint, flag, addr string) (err error) {
 	return nil
 }
 
-// Serve serves until ctx ends, and then lets the requests in flight finish for as
-// long as the settings allow. It reloads the files at each signal from reload.
+// ErrInterrupted, as the cause with which Serve's context ends, skips the delay
+// before draining: somebody at a terminal has no balancer to wait for.
+var ErrInterrupted = errors.New("interrupted")
+
+// Serve serves until ctx ends. Then it fails readiness, serves on for the delay, and
+// lets the requests in flight finish for as long as the settings allow. At each signal
+// from reload it reads the files again, and reopens the access log.
 func (s *Server) Serve(ctx context.Context, reload <-chan os.Signal) error {
 	defer s.close()
 	logger, failed := s.settings.Logger, make(chan error, 2)
@@ -207,16 +222,33 @@ func (s *Server) Serve(ctx context.Context, reload <-chan os.Signal) error {
 	logger.Info("weir: listening", "url", s.public.url(), role)
 	go func() { failed <- s.public.serve() }()
 	if s.operator.server != nil {
-		logger.Info("weir: listening for operators", "metrics", s.operator.url()+"/metrics", "page", s.operator.url()+"/admin/")
+		page := s.operator.url() + "/admin/"
+		if !hasAdminToken() {
+			page = noPage
+		}
+		logger.Info("weir: listening for operators", "metrics", s.operator.url()+"/metrics", "page", page)
 		go func() { failed <- s.operator.serve() }()
 	}
+	stop := ctx.Done()
+	var delayOver <-chan time.Time
 	for {
 		select {
 		case err := <-failed:
 			return err
 		case <-reload:
 			_ = s.watcher.Reload("SIGHUP") // it logs the result
-		case <-ctx.Done():
+			if err := s.access.reopen(); err != nil {
+				logger.Error("weir: the access log stays in its old file", "error", err)
+			}
+		case <-stop:
+			delay := s.settings.DrainDelay
+			if errors.Is(context.Cause(ctx), ErrInterrupted) {
+				delay = 0
+			}
+			s.leaving.Store(true)
+			logger.Info("weir: no longer ready", "serving_for", delay)
+			stop, delayOver = nil, time.After(delay)
+		case <-delayOver:
 			logger.Info("weir: draining", "at_most", s.settings.Drain)
 			if !s.drain() {
 				logger.Warn("weir: closing the requests that are still open; raise --drain to wait longer")

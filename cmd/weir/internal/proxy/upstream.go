@@ -10,8 +10,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,34 +27,6 @@ const (
 	bufferSize = 32 << 10
 )
 
-// ParseUpstream reads the value of --to. A bare HOST:PORT means http.
-func ParseUpstream(text string) (*url.URL, error) {
-	if !strings.Contains(text, "://") {
-		text = "http://" + text
-	}
-	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" || !slices.Contains([]string{"http", "https", "h2c"}, u.Scheme) {
-		return nil, errors.New("want http://, https:// or h2c:// and a host, such as http://127.0.0.1:3000")
-	}
-	if port, err := strconv.ParseUint(cmp.Or(u.Port(), "80"), 10, 16); err != nil || port == 0 {
-		return nil, errors.New("want a port from 1 to 65535")
-	}
-	if u.User != nil || u.RawQuery != "" || u.Fragment != "" || len(u.Path) > 1 {
-		return nil, errors.New("requests are passed on as they were sent; remove the path, query or user")
-	}
-	return &url.URL{Scheme: u.Scheme, Host: u.Host}, nil
-}
-
-// isListener reports whether to plainly names own, so that requests would go in a circle.
-func isListener(to *url.URL, own *net.TCPAddr) bool {
-	ip := net.ParseIP(to.Hostname())
-	if to.Hostname() == "localhost" {
-		ip = net.IPv4(127, 0, 0, 1)
-	}
-	sameHost := ip.Equal(own.IP) || ip.IsLoopback() && own.IP.IsUnspecified()
-	return sameHost && to.Port() == strconv.Itoa(own.Port)
-}
-
 // An upstream passes admitted requests on to one server.
 type upstream struct {
 	scheme, host string
@@ -67,8 +37,8 @@ type upstream struct {
 	buffers      buffers
 }
 
-func newUpstream(to *url.URL, peers *atomic.Pointer[peers], errorLog *log.Logger) *upstream {
-	u := &upstream{scheme: to.Scheme, host: to.Host, transport: newTransport(), upgrades: newTransport(), peers: peers, errorLog: errorLog}
+func newUpstream(to *Target, peers *atomic.Pointer[peers], errorLog *log.Logger) *upstream {
+	u := &upstream{scheme: to.Scheme, host: to.Host, transport: newTransport(to), upgrades: newTransport(to), peers: peers, errorLog: errorLog}
 	u.transport.Protocols = new(http.Protocols)
 	if to.Scheme == "h2c" {
 		u.scheme = "http"
@@ -81,9 +51,15 @@ func newUpstream(to *url.URL, peers *atomic.Pointer[peers], errorLog *log.Logger
 }
 
 // newTransport ignores HTTP_PROXY, and leaves compression to the two ends.
-func newTransport() *http.Transport {
+func newTransport(to *Target) *http.Transport {
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if to.Socket != "" {
+			network, addr = "unix", to.Socket
+		}
+		return (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, network, addr)
+	}
 	return &http.Transport{
-		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		DialContext:           dial,
 		TLSHandshakeTimeout:   10 * time.Second,
 		ExpectContinueTimeout: time.Second,
 		IdleConnTimeout:       90 * time.Second,
