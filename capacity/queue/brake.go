@@ -16,7 +16,7 @@ const auditAge, auditLength = 400 * 24 * time.Hour, 1000
 
 // Brake returns the brake that is stored with the queue; hand it to the guards
 // too. While it is engaged, jobs are neither accepted nor started, and those
-// that wait can still expire. Stop-now also ends the runs as [Cancelled].
+// that wait do not age. Stop-now also ends the runs as [Cancelled].
 //
 // The queue itself obeys a change from any instance as soon as it is saved.
 // The returned value, which guards consult, learns of other instances' changes
@@ -57,14 +57,20 @@ func (b brakeStore) SaveBrake(ctx context.Context, c admission.BrakeChange) erro
 	})
 }
 
-// setBraked copies the brake to where dispatch looks anyway.
+// setBraked copies the brake to where dispatch looks anyway, and stops or starts
+// the clock by which jobs expire.
 func (s *session) setBraked(tenant string, braked bool) error {
 	if tenant == "" {
-		s.braked = braked
+		s.braked, s.clock = braked, s.clock.under(braked, micros(s.now))
 		return nil
 	}
-	_, err := s.tx.Exec(`INSERT INTO weir_queue_tenants (tenant, braked) VALUES ($1, $2)
-		ON CONFLICT (tenant) DO UPDATE SET braked = $2`, tenant, braked)
+	clock, err := s.tenantClock(tenant)
+	if err != nil {
+		return err
+	}
+	clock = clock.under(braked, s.clock.read(micros(s.now)))
+	_, err = s.tx.Exec(`INSERT INTO weir_queue_tenants (tenant, braked, clock_stopped, clock_lost) VALUES ($1, $2, $3, $4)
+		ON CONFLICT (tenant) DO UPDATE SET braked = $2, clock_stopped = $3, clock_lost = $4`, tenant, braked, clock.stopped, clock.lost)
 	if err != nil {
 		return err
 	}

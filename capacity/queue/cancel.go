@@ -8,7 +8,7 @@ import (
 
 // Withdraw ends a job as [Withdrawn] for the actor who initiated it, and returns
 // the job. A waiting job ends at once. A running one has its context cancelled,
-// and keeps its slot until the handler has stopped.
+// and keeps its exclusive key until the handler has returned.
 //
 // The errors to expect are [ErrNotFound], [ErrNotInitiator] and [ErrEnded].
 // Withdrawing a job twice is not an error.
@@ -42,7 +42,7 @@ func (q *Queue) Withdraw(ctx context.Context, tenant string, id int64, actor, re
 // Cancel works in batches. After an error the jobs counted stay cancelled, and
 // calling it again takes care of the rest.
 func (q *Queue) Cancel(ctx context.Context, scope Scope, actor, reason string) (int, error) {
-	if err := cmp.Or(scope.validate(), checkAudit(actor, reason)); err != nil {
+	if err := cmp.Or(scope.validateStop(), checkAudit(actor, reason)); err != nil {
 		return 0, err
 	}
 	// Going from the newest down leaves later arrivals alone, and hands no

@@ -27,7 +27,7 @@ type Ceilings struct {
 	TenantRunning int           `json:"tenant_running"` // runs at once for one tenant
 	Queued        int           `json:"queued"`         // waiting jobs
 	TenantQueued  int           `json:"tenant_queued"`  // waiting jobs of one tenant
-	Wait          time.Duration `json:"wait_ns"`        // how long a job waits, for each attempt, before it expires
+	Wait          time.Duration `json:"wait_ns"`        // how long a job waits, for each attempt and outside a brake, before it expires
 	Payload       int           `json:"payload"`        // bytes in a payload; at most 64 MiB
 
 	// Run bounds the budgets of every run that starts. It must state each budget, if
@@ -176,12 +176,6 @@ func (s *session) tenant(name string) (t TenantStatus, braked bool, err error) {
 	t.Ceilings.Queued = min(cmp.Or(t.Ceilings.Queued, s.ceilings.TenantQueued), s.ceilings.TenantQueued)
 	t.Ceilings.Wait, t.Ceilings.Payload = min(t.Ceilings.Wait, s.ceilings.Wait), min(t.Ceilings.Payload, s.ceilings.Payload)
 	return t, braked, err
-}
-
-// expiry returns when a tenant's job that begins to wait at from expires.
-func (s *session) expiry(tenant string, from time.Time) (time.Time, error) {
-	t, _, err := s.tenant(tenant)
-	return from.Add(cmp.Or(t.Ceilings.Wait, s.ceilings.Wait)), err
 }
 
 // forgetIfIdle deletes a tenant's row if it says nothing.

@@ -40,7 +40,7 @@ func TestEndedJobsAreBounded(t *testing.T) {
 		q, ctx := open(t, d, func(c *Config) { c.MaxEnded = 3 }), t.Context()
 		waiting := q.submit("b", "")
 		q.preload(5, func(int) Request { return Request{Tenant: "a"} })
-		_, err := q.Cancel(ctx, Scope{Tenant: "a"}, "ops", "drill")
+		_, err := q.Cancel(ctx, Scope{Tenant: "a", AllJobs: true}, "ops", "drill")
 		q.must(err)
 		if _, err := q.Submit(ctx, Request{Tenant: "a"}); !errors.As(err, new(*CapacityError)) {
 			t.Errorf("with 5 endings unsent: %v", err)

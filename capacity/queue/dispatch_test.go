@@ -170,7 +170,7 @@ func TestTheBooksBalanceUnderRandomOperations(t *testing.T) {
 				// An old attempt may report again, and must be ignored.
 				q.finish(runs[len(runs)-1-random.IntN(min(4, len(runs)))], []error{nil, Retryable(errors.New("flaky"))}[n%2])
 			case n == 15:
-				_, err = q.Cancel(t.Context(), Scope{Tenant: tenant, ExclusiveKey: key}, "admin", "test")
+				_, err = q.Cancel(t.Context(), Scope{Tenant: tenant, ExclusiveKey: key, AllJobs: key == ""}, "admin", "test")
 			case n == 16:
 				q.setBrake(tenant, admission.BrakeMode(random.IntN(6)%4%3))
 			case n == 17:

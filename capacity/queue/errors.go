@@ -48,7 +48,7 @@ func (e *CapacityError) Error() string {
 
 // Retryable marks a handler's error as worth another attempt. The job waits
 // again, unless it has declared a side effect or used [Config.MaxAttempts].
-// Retryable(nil) is nil.
+// An attempt that a shutdown cut short is not counted. Retryable(nil) is nil.
 func Retryable(err error) error {
 	if err == nil {
 		return nil

@@ -106,8 +106,18 @@ type outcome struct {
 	state  State
 	text   string
 	breach *run.Breach
-	retry  bool
+	next   sequel
 }
+
+// A sequel is what an outcome allows, if the job has declared no side effect.
+type sequel int
+
+const (
+	noRetry  sequel = iota
+	retry           // the handler asked, and it counts against Config.MaxAttempts
+	handOver        // the handler asked as its worker shut down, which does not count
+	neverRan        // the run was stopped before it reached the handler
+)
 
 func outcomeOf(err error) outcome {
 	if err == nil {
@@ -122,10 +132,15 @@ func outcomeOf(err error) outcome {
 		o.state = LimitExceeded
 	case errors.Is(err, ErrLeaseLost), errors.Is(err, ErrShutdown):
 		o.state = Interrupted
-	default:
-		_, o.retry = errors.AsType[retryable](err)
+	case isRetryable(err):
+		o.next = retry
 	}
 	return o
+}
+
+func isRetryable(err error) bool {
+	_, ok := errors.AsType[retryable](err)
+	return ok
 }
 
 // finish frees the slot of a run that has returned.
@@ -134,9 +149,19 @@ func (s *session) finish(r *record, o outcome) error {
 	switch {
 	case r.stop != "":
 		return s.endStopped(r)
-	case o.retry && !r.SideEffect && r.Attempts < s.config.MaxAttempts:
+	case r.SideEffect:
+	case o.next == neverRan:
+		return s.giveBack(r)
+	case o.next == handOver:
+		r.shutdowns++
+		return s.requeue(r)
+	case o.next == retry && r.Attempts-r.shutdowns < s.config.MaxAttempts:
+		pause := s.config.backoff(r.Attempts - r.shutdowns)
 		r.State = Queued
-		return s.move(r, delayed, s.now.Add(s.config.backoff(r.Attempts)))
+		if err := s.beginWait(r, pause); err != nil {
+			return err
+		}
+		return s.move(r, delayed, s.now.Add(pause))
 	}
 	r.Breach = o.breach
 	return s.end(r, o.state)
@@ -148,17 +173,16 @@ func (s *session) giveBack(r *record) error {
 	if r.stop != "" {
 		return s.endStopped(r)
 	}
-	r.State = Queued
-	return s.requeue(r, s.now)
+	return s.requeue(r)
 }
 
 // requeue makes r ready, and starts its wait afresh.
-func (s *session) requeue(r *record, from time.Time) error {
-	due, err := s.expiry(r.Tenant, from)
-	if err != nil {
+func (s *session) requeue(r *record) error {
+	r.State = Queued
+	if err := s.beginWait(r, 0); err != nil {
 		return err
 	}
-	return s.move(r, ready, due)
+	return s.move(r, ready, r.due)
 }
 
 // requestStop ends a waiting job. A running one keeps its slot until its worker
@@ -194,13 +218,7 @@ func (s *session) end(r *record, state State) error {
 	if err := s.move(r, unsent, s.now); err != nil || !heldKey {
 		return err
 	}
-	// Written as a range for the same reason as in start.
-	next, err := s.find(`WHERE place = 'blocked' AND (tenant, exclusive_key) >= ($1, $2) ORDER BY tenant, exclusive_key, id`,
-		r.Tenant, r.ExclusiveKey)
-	if err != nil || next == nil || next.Tenant != r.Tenant || next.ExclusiveKey != r.ExclusiveKey {
-		return err
-	}
-	return s.move(next, ready, next.due)
+	return s.passKey(r.Tenant, r.ExclusiveKey)
 }
 
 // sweep acts on the live jobs that have fallen due. It fetches them one by one,
@@ -211,13 +229,10 @@ func (s *session) sweep() error {
 		if err != nil || r == nil {
 			return err
 		}
-		switch r.place {
-		case delayed:
-			err = s.requeue(r, r.due)
-		case running:
+		if r.place == running {
 			err = s.lapse(r)
-		default:
-			err = s.end(r, Expired)
+		} else {
+			err = s.checkWait(r)
 		}
 		if err != nil {
 			return err

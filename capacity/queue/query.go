@@ -11,13 +11,28 @@ import (
 )
 
 // A Scope picks out jobs. It names a tenant or sets AllTenants, so that a
-// tenant left empty by mistake does not reach everybody's jobs. The other
-// fields only narrow it: check a client's ID or key, since a zero one means all.
+// tenant left empty by mistake does not reach everybody's jobs. [Queue.Cancel]
+// also needs exactly one of the other fields, for the same reason.
 type Scope struct {
 	Tenant       string
 	AllTenants   bool
-	ExclusiveKey string // if set, only jobs with this key
-	ID           int64  // if set, only this job
+	ExclusiveKey string // only jobs with this key
+	ID           int64  // only this job
+	AllJobs      bool   // whatever their key or ID
+}
+
+// validateStop is validate for a scope whose jobs are to be stopped.
+func (sc Scope) validateStop() error {
+	stated := 0
+	for _, set := range []bool{sc.ID != 0, sc.ExclusiveKey != "", sc.AllJobs} {
+		if set {
+			stated++
+		}
+	}
+	if stated != 1 {
+		return fmt.Errorf("%w: a Scope to cancel needs exactly one of ID, ExclusiveKey and AllJobs", ErrInvalid)
+	}
+	return sc.validate()
 }
 
 func (sc Scope) validate() error {

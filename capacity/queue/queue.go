@@ -19,6 +19,8 @@
 //   - A run holds a lease. No lease is granted that would pass a cap or share
 //     an exclusive key, and a run whose lease has lapsed can neither declare a
 //     side effect nor record a result.
+//   - An exclusive key passes on only once its handler has returned, or its
+//     worker has been silent for a whole lease.
 //
 // A worker that cannot renew a lease cancels the run a third of [Config.Lease]
 // before its slot can go to another. What no queue can prevent is a process

@@ -146,7 +146,7 @@ func TestBadInputIsRefused(t *testing.T) {
 		}
 		_, err = q.Cancel(ctx, Scope{}, "admin", "why")
 		wantError(t, err, ErrInvalid)
-		_, err = q.Cancel(ctx, all, "admin", "")
+		_, err = q.Cancel(ctx, Scope{AllTenants: true, AllJobs: true}, "admin", "")
 		wantError(t, err, ErrInvalid)
 		for _, w := range []Worker{{}, {Handle: func(context.Context, *Task) error { return nil }, Slots: -1}} {
 			if q.Work(ctx, w) == nil {

@@ -14,13 +14,13 @@ import (
 // it when its record falls due.
 //
 // Of the live jobs that share an exclusive key, the oldest holds the key and
-// the rest are blocked. So any ready job can start, and dispatch never has to
+// the rest are blocked; all are while a [hold] has it. So any ready job can start, and dispatch never has to
 // look past one that cannot.
 type place string
 
 const (
-	ready   place = "ready"   // needs only a slot; expires when due
-	blocked place = "blocked" // behind the holder of its key; expires when due
+	ready   place = "ready"   // needs only a slot; may have expired when due
+	blocked place = "blocked" // behind the holder of its key; may have expired when due
 	delayed place = "delayed" // backing off, still holding its key; ready when due
 	running place = "running" // its lease lapses when due
 	unsent  place = "unsent"  // ended; announced when due
@@ -46,13 +46,15 @@ type record struct {
 	fence       int64  // which lease it is
 	stop        stop
 	deliveries  int
+	expires     int64 // when its wait is over, by its tenant's waitClock
+	shutdowns   int   // attempts that a shutdown cut short
 
 	ceilings runCeilings // read when a run starts
 }
 
 const selectRecord = `SELECT id, tenant, initiator, kind, exclusive_key, idempotency_key, fingerprint, ceilings_version,
 	submitted_at, state, place, due, started_at, ended_at, attempts, worker, fence, side_effect, stop, actor, reason, error,
-	breach_dimension, breach_name, breach_limit, breach_observed, deliveries FROM weir_queue_jobs `
+	breach_dimension, breach_name, breach_limit, breach_observed, deliveries, expires, shutdowns FROM weir_queue_jobs `
 
 func scanRecord(row sqlstore.Scanner) (*record, error) {
 	r := new(record)
@@ -60,7 +62,7 @@ func scanRecord(row sqlstore.Scanner) (*record, error) {
 	err := row.Scan(&r.ID, &r.Tenant, &r.Initiator, &r.Kind, &r.ExclusiveKey, &r.IdempotencyKey, &r.fingerprint, &r.CeilingsVersion,
 		stamp{&r.Submitted}, &r.State, &r.place, stamp{&r.due}, stamp{&r.Started}, stamp{&r.Ended},
 		&r.Attempts, &r.worker, &r.fence, &r.SideEffect, &r.stop, &r.Actor, &r.Reason, &r.Error,
-		&b.Dimension, &b.Name, &b.Limit, &b.Observed, &r.deliveries)
+		&b.Dimension, &b.Name, &b.Limit, &b.Observed, &r.deliveries, &r.expires, &r.shutdowns)
 	if r.State == TimedOut || r.State == LimitExceeded {
 		b.Kind = run.Kind(r.State)
 		r.Breach = &b
@@ -98,10 +100,11 @@ func (s *session) save(r *record) error {
 	}
 	_, err := s.tx.Exec(`UPDATE weir_queue_jobs SET state = $2, place = $3, due = $4, started_at = $5, ended_at = $6,
 		attempts = $7, worker = $8, fence = $9, side_effect = $10, stop = $11, actor = $12, reason = $13, error = $14,
-		breach_dimension = $15, breach_name = $16, breach_limit = $17, breach_observed = $18, deliveries = $19 WHERE id = $1`,
+		breach_dimension = $15, breach_name = $16, breach_limit = $17, breach_observed = $18, deliveries = $19,
+		expires = $20, shutdowns = $21 WHERE id = $1`,
 		r.ID, r.State, r.place, micros(r.due), micros(r.Started), micros(r.Ended),
 		r.Attempts, r.worker, r.fence, r.SideEffect, r.stop, r.Actor, r.Reason, r.Error,
-		oneLine(string(b.Dimension)), oneLine(b.Name), b.Limit, b.Observed, r.deliveries)
+		oneLine(string(b.Dimension)), oneLine(b.Name), b.Limit, b.Observed, r.deliveries, r.expires, r.shutdowns)
 	return err
 }
 

@@ -14,6 +14,7 @@ type round struct {
 	results []*attempt      // those recorded
 	late    []int64         // jobs whose result came after their lease
 	held    map[lease]error // leases renewed, each with its reason to stop; nil if there was no audit
+	freed   []hold          // those whose handlers have returned
 	started []*record
 	more    bool // another round should follow at once
 }
@@ -28,7 +29,7 @@ func (d *dispatcher) round(runs context.Context, accepting bool) (more bool, err
 		if err := d.record(s, &found); err != nil {
 			return err
 		}
-		if s.stops != d.stops || time.Since(d.audited) >= d.renewal() {
+		if s.stops != d.stops || time.Since(d.audited) >= d.renewal() || d.keyIsFree() {
 			if err := d.audit(s, &found); err != nil {
 				return err
 			}
@@ -50,6 +51,12 @@ func (d *dispatcher) round(runs context.Context, accepting bool) (more bool, err
 	for _, a := range found.results {
 		a.watchdog.Stop()
 		delete(d.attempts, a.lease)
+		if h, needed := a.keptKey(); needed {
+			d.holds[h] = a
+		}
+	}
+	for _, h := range found.freed {
+		delete(d.holds, h)
 	}
 	d.results = slices.Delete(d.results, 0, len(found.results))
 	if found.held != nil {
@@ -73,16 +80,33 @@ func (d *dispatcher) round(runs context.Context, accepting bool) (more bool, err
 	return found.more || len(d.results) > 0, nil
 }
 
+// keyIsFree reports whether a handler that outlived its job has returned since.
+func (d *dispatcher) keyIsFree() bool {
+	for _, a := range d.holds {
+		if a.handlerReturned.Load() {
+			return true
+		}
+	}
+	return false
+}
+
 // record ends the runs that have returned.
 func (d *dispatcher) record(s *session, found *round) error {
 	for _, a := range found.results {
 		r, err := s.leased(a.lease)
-		if r != nil {
-			err = s.finish(r, a.result)
-		} else {
-			found.late = append(found.late, a.lease.job)
-		}
 		if err != nil {
+			return err
+		}
+		if r == nil {
+			found.late = append(found.late, a.lease.job)
+			continue
+		}
+		if h, needed := a.keptKey(); needed {
+			if err := s.addHold(h); err != nil {
+				return err
+			}
+		}
+		if err := s.finish(r, a.result); err != nil {
 			return err
 		}
 	}
@@ -90,10 +114,14 @@ func (d *dispatcher) record(s *session, found *round) error {
 }
 
 // audit compares the database's view of this worker's runs with its own, and
-// renews their leases.
+// renews their leases and its holds.
 func (d *dispatcher) audit(s *session, found *round) error {
 	const ours = `WHERE state = $1 AND worker = $2 AND due > $3`
 	runs, err := s.findAll(ours, Running, d.name, micros(s.now))
+	if err != nil {
+		return err
+	}
+	found.freed, err = s.tendHolds(d.holds)
 	if err != nil {
 		return err
 	}

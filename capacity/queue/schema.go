@@ -102,4 +102,22 @@ ALTER TABLE weir_queue ADD COLUMN run_limits {{text}} NOT NULL DEFAULT '';
 CREATE INDEX weir_queue_jobs_tenant_state ON weir_queue_jobs (tenant, state, id);
 CREATE INDEX weir_queue_jobs_key ON weir_queue_jobs (exclusive_key, tenant, id) WHERE exclusive_key <> '';
 CREATE INDEX weir_queue_brake_age ON weir_queue_brake (changed_at)
+`, `
+ALTER TABLE weir_queue ADD COLUMN clock_stopped BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE weir_queue ADD COLUMN clock_lost BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE weir_queue_tenants ADD COLUMN clock_stopped BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE weir_queue_tenants ADD COLUMN clock_lost BIGINT NOT NULL DEFAULT 0;
+UPDATE weir_queue SET clock_stopped = coalesce((SELECT changed_at FROM weir_queue_brake WHERE in_force AND tenant = ''), 0);
+UPDATE weir_queue_tenants SET clock_stopped = coalesce((SELECT min(changed_at) FROM weir_queue_brake b
+	WHERE in_force AND b.tenant IN ('', weir_queue_tenants.tenant)), 0) WHERE braked;
+ALTER TABLE weir_queue_jobs ADD COLUMN expires BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE weir_queue_jobs ADD COLUMN shutdowns BIGINT NOT NULL DEFAULT 0;
+
+CREATE TABLE weir_queue_holds (
+	tenant        {{text}} NOT NULL,
+	exclusive_key {{text}} NOT NULL,
+	fence         BIGINT NOT NULL,
+	due           BIGINT NOT NULL,
+	PRIMARY KEY (tenant, exclusive_key)
+)
 `}}

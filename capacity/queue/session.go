@@ -16,6 +16,7 @@ type header struct {
 	ceilings                Ceilings // but for Run
 	runLimits               storedLimits
 	braked                  bool
+	clock                   waitClock
 	queued, running, unsent int
 	serial                  int64 // the source of turns and fences
 	stops                   int64 // moves when a run is told to stop, so that workers look
@@ -41,9 +42,11 @@ func (q *Queue) begin(tx *sqlstore.Tx) (*session, error) {
 	}
 	c := &s.ceilings
 	err := tx.Row(`SELECT ceilings_version, max_running, max_tenant_running, max_queued, max_tenant_queued, max_wait_ns,
-		max_payload, run_limits, braked, queued, running, unsent, serial, stops, started, waited_ms, `+clock+` FROM weir_queue`).
+		max_payload, run_limits, braked, queued, running, unsent, serial, stops, started, waited_ms,
+		clock_stopped, clock_lost, `+clock+` FROM weir_queue`).
 		Scan(&c.Version, &c.Running, &c.TenantRunning, &c.Queued, &c.TenantQueued, &c.Wait,
-			&c.Payload, &s.runLimits, &s.braked, &s.queued, &s.running, &s.unsent, &s.serial, &s.stops, &s.started, &s.waitedMillis, stamp{&s.now})
+			&c.Payload, &s.runLimits, &s.braked, &s.queued, &s.running, &s.unsent, &s.serial, &s.stops, &s.started, &s.waitedMillis,
+			&s.clock.stopped, &s.clock.lost, stamp{&s.now})
 	if s.now.IsZero() {
 		s.now = time.Now().UTC().Truncate(time.Microsecond)
 	}
@@ -148,9 +151,10 @@ func (s *session) flush() error {
 	c := s.ceilings
 	_, err := s.tx.Exec(`UPDATE weir_queue SET ceilings_version = $1, max_running = $2, max_tenant_running = $3,
 		max_queued = $4, max_tenant_queued = $5, max_wait_ns = $6, max_payload = $7, braked = $8,
-		queued = $9, running = $10, unsent = $11, serial = $12, stops = $13, started = $14, waited_ms = $15, run_limits = $16`,
+		queued = $9, running = $10, unsent = $11, serial = $12, stops = $13, started = $14, waited_ms = $15, run_limits = $16,
+		clock_stopped = $17, clock_lost = $18`,
 		c.Version, c.Running, c.TenantRunning, c.Queued, c.TenantQueued, int64(c.Wait), c.Payload, s.braked,
-		s.queued, s.running, s.unsent, s.serial, s.stops, s.started, s.waitedMillis, string(s.runLimits))
+		s.queued, s.running, s.unsent, s.serial, s.stops, s.started, s.waitedMillis, string(s.runLimits), s.clock.stopped, s.clock.lost)
 	return err
 }
 

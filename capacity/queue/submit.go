@@ -89,32 +89,27 @@ func (s *session) refusal(req Request) (refusal, err error) {
 }
 
 func (s *session) insert(req Request, fingerprint []byte) (*record, error) {
-	due, err := s.expiry(req.Tenant, s.now)
-	if err != nil {
-		return nil, err
-	}
 	r := &record{
 		Job:         Job{Request: req, State: Queued, CeilingsVersion: s.ceilings.Version, Submitted: s.now},
 		fingerprint: fingerprint,
 		place:       ready,
-		due:         due,
 	}
 	r.Payload = nil
-	if req.ExclusiveKey != "" {
-		holder, err := s.find(`WHERE tenant = $1 AND exclusive_key = $2
-			AND exclusive_key <> '' AND ended_at = 0 AND place <> 'blocked'`, req.Tenant, req.ExclusiveKey)
-		if err != nil {
-			return nil, err
-		}
-		if holder != nil {
-			r.place = blocked
-		}
+	if err := s.beginWait(r, 0); err != nil {
+		return nil, err
+	}
+	taken, err := s.keyTaken(req.Tenant, req.ExclusiveKey)
+	if err != nil {
+		return nil, err
+	}
+	if taken {
+		r.place = blocked
 	}
 	err = s.tx.Row(`INSERT INTO weir_queue_jobs (tenant, initiator, kind, exclusive_key, idempotency_key, fingerprint,
-			ceilings_version, submitted_at, state, place, due)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING id`,
+			ceilings_version, submitted_at, state, place, due, expires)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) RETURNING id`,
 		r.Tenant, r.Initiator, r.Kind, r.ExclusiveKey, r.IdempotencyKey, r.fingerprint,
-		r.CeilingsVersion, micros(r.Submitted), r.State, r.place, micros(r.due)).Scan(&r.ID)
+		r.CeilingsVersion, micros(r.Submitted), r.State, r.place, micros(r.due), r.expires).Scan(&r.ID)
 	if err == nil && len(req.Payload) > 0 {
 		_, err = s.tx.Exec(`INSERT INTO weir_queue_payloads (id, payload) VALUES ($1, $2)`, r.ID, req.Payload)
 	}

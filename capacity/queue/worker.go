@@ -9,6 +9,7 @@ import (
 	"math"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/capacity/run"
@@ -19,7 +20,8 @@ type Worker struct {
 	// Handle does a job of any kind. Its context ends, with the reason as its
 	// cause, when the job is to stop. It runs under [run.Do]: a panic is a
 	// failure, a breach can never become a success, and a handler that
-	// ignores its context loses its slot after the limits' Grace.
+	// ignores its context loses its slot after the limits' Grace. It keeps its
+	// exclusive key until it returns.
 	Handle func(context.Context, *Task) error
 
 	// Limits returns a job's budgets. They cannot pass [Ceilings.Run], which also
@@ -32,7 +34,9 @@ type Worker struct {
 	Slots int
 
 	// ShutdownGrace is how long runs may go on after Work's context has ended.
-	// Then they are stopped, and end as [Interrupted]. The default is 20s.
+	// Then they are stopped. One that returns a [Retryable] error and has declared
+	// no side effect waits for the next worker; any other ends as [Interrupted].
+	// The default is 20s.
 	ShutdownGrace time.Duration
 }
 
@@ -68,6 +72,7 @@ type dispatcher struct {
 	queue    *Queue
 	name     string
 	attempts map[lease]*attempt // from launch until the ending is recorded
+	holds    map[hold]*attempt  // from then until the handler returns, if it outlives its job
 	returned chan *attempt
 	results  []*attempt // returned, but not recorded
 	audited  time.Time  // when the leases were last renewed; zero to do so now
@@ -80,6 +85,14 @@ type attempt struct {
 	renewed  time.Time
 	watchdog *time.Timer // stops the task when its lease can no longer be trusted
 	result   outcome
+
+	handlerReturned atomic.Bool
+	outlived        bool // the handler had not returned when the result was set
+}
+
+// keptKey returns the hold that the attempt needs once it is recorded, if any.
+func (a *attempt) keptKey() (h hold, needed bool) {
+	return hold{a.Job.Tenant, a.Job.ExclusiveKey, a.Fence}, a.outlived && a.Job.ExclusiveKey != ""
 }
 
 func (q *Queue) newDispatcher(w Worker) *dispatcher {
@@ -88,6 +101,7 @@ func (q *Queue) newDispatcher(w Worker) *dispatcher {
 	return &dispatcher{
 		Worker: w, queue: q, name: rand.Text(),
 		attempts: make(map[lease]*attempt),
+		holds:    make(map[hold]*attempt),
 		returned: make(chan *attempt, batch),
 	}
 }
@@ -165,14 +179,14 @@ func (d *dispatcher) launch(ctx context.Context, r *record, leased time.Time) {
 	}
 	d.attempts[a.lease] = a
 	go func() {
-		a.result = d.execute(ctx, a.Task, r.ceilings)
+		a.result = d.execute(ctx, a, r.ceilings)
 		stop(nil)
 		d.returned <- a
 	}()
 }
 
-func (d *dispatcher) execute(ctx context.Context, task Task, ceilings runCeilings) (result outcome) {
-	job, log := task.Job, d.queue.config.Logger
+func (d *dispatcher) execute(ctx context.Context, a *attempt, ceilings runCeilings) (result outcome) {
+	task, job, log := a.Task, a.Job, d.queue.config.Logger
 	// Limits and the methods of the handler's error run outside run.Do. A
 	// panic there must not take the other tenants' runs with it.
 	defer func() {
@@ -185,10 +199,14 @@ func (d *dispatcher) execute(ctx context.Context, task Task, ceilings runCeiling
 	if d.Limits != nil {
 		limits = d.Limits(job)
 	}
+	var answer error // the handler's own, which Do replaces with the reason for a stop
 	usage, err := run.Do(ctx, ceilings.over(limits), func(ctx context.Context, r *run.Run) error {
+		defer a.handlerReturned.Store(true)
 		task.Run, task.ctx = r, ctx
-		return d.Handle(ctx, &task)
+		answer = d.Handle(ctx, &task)
+		return answer
 	})
+	a.outlived = usage.Abandoned
 	if usage.Abandoned {
 		log.ErrorContext(ctx, "queue: a handler ignores its context and is still running", "job", job.ID, "kind", job.Kind)
 	}
@@ -196,5 +214,15 @@ func (d *dispatcher) execute(ctx context.Context, task Task, ceilings runCeiling
 		// The job keeps only the first line; a panic's stack is here.
 		log.WarnContext(ctx, "queue: an attempt failed", "job", job.ID, "kind", job.Kind, "attempt", job.Attempts, "error", err)
 	}
-	return outcomeOf(err)
+	result = outcomeOf(err)
+	switch {
+	case result.state != Interrupted, a.outlived:
+	case !a.handlerReturned.Load():
+		result.next = neverRan
+	case isRetryable(answer) && errors.Is(context.Cause(ctx), ErrShutdown):
+		result.next = handOver
+	case isRetryable(answer):
+		result.next = retry
+	}
+	return result
 }
