@@ -3,6 +3,7 @@ package usage
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -15,17 +16,23 @@ import (
 // countRuns counts runs, whose names are unique only within a tenant.
 const countRuns = `count(DISTINCT CASE WHEN run <> '' THEN length(tenant) || ':' || tenant || run END)`
 
+// maxTotals bounds what one call of Sum returns.
+const maxTotals = 10_000
+
 // A Query says which records to sum, and how to group them.
 type Query struct {
-	// Filter selects records. With no Tenant it selects every tenant's.
-	Filter Labels
+	// Filter selects records. It names a Tenant unless AllTenants is set, so that
+	// a tenant left empty by mistake does not reach everybody's records.
+	Filter     Labels
+	AllTenants bool
 	// From and To select the records from From up to, but not including, To.
 	// Either may be left out.
 	From, To time.Time
 	// By groups and orders the totals. ByProject and ByRun imply ByTenant,
 	// since two tenants may use the same names.
 	By []Group
-	// Limit is the most totals to return: 1,000 by default, 10,000 at most.
+	// Limit asks for a page of that many totals, at most 10,000; a shorter page is
+	// the last. Without it, more than 10,000 totals are an [ErrTooMany].
 	Limit int
 	// After asks for the next page. It is the Labels of the last total so far.
 	After *Labels
@@ -74,16 +81,22 @@ func (l *Ledger) Sum(ctx context.Context, q Query) ([]Total, error) {
 		totals, err = sqlstore.Collect(tx, scan, query, args...)
 		return err
 	})
+	if len(totals) > maxTotals {
+		return nil, ErrTooMany
+	}
 	return totals, wrap(err)
 }
 
 func (q Query) check() error {
+	if q.AllTenants == (q.Filter.Tenant != "") {
+		return errors.New("a Query needs either Filter.Tenant or AllTenants")
+	}
 	for _, d := range q.By {
 		if d < 0 || d >= labelCount {
 			return fmt.Errorf("Query.By: %d: want a constant such as usage.ByTenant", d)
 		}
 	}
-	if q.Limit < 0 || q.Limit > 10_000 {
+	if q.Limit < 0 || q.Limit > maxTotals {
 		return fmt.Errorf("Query.Limit: %d: want 1 to 10000, and page with After", q.Limit)
 	}
 	if !q.To.IsZero() && q.To.Before(q.From) {
@@ -130,5 +143,5 @@ func (q Query) sql(by []Group) (query string, args []any) {
 	if q.After != nil {
 		records.and("(" + group + ") > (" + strings.Join(after, ", ") + ")")
 	}
-	return fmt.Sprintf("%s, %s%s GROUP BY %[2]s ORDER BY %[2]s LIMIT %[4]d", sums, group, records.sql(), cmp.Or(q.Limit, 1000)), records.args
+	return fmt.Sprintf("%s, %s%s GROUP BY %[2]s ORDER BY %[2]s LIMIT %[4]d", sums, group, records.sql(), cmp.Or(q.Limit, maxTotals+1)), records.args
 }

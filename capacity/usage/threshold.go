@@ -206,14 +206,26 @@ func deleteThreshold(tx *sqlstore.Tx, t Threshold) error {
 	return err
 }
 
-// Thresholds lists a tenant's own thresholds, or for "" the platform's.
+// Thresholds lists a tenant's own thresholds.
 func (l *Ledger) Thresholds(ctx context.Context, tenant string) ([]Threshold, error) {
+	if tenant == "" {
+		return nil, invalid(errors.New("the tenant is empty: name it, or call PlatformThresholds"))
+	}
 	if err := (Labels{Tenant: tenant}).check(); err != nil {
 		return nil, invalid(err)
 	}
+	return l.thresholdsOf(ctx, tenant)
+}
+
+// PlatformThresholds lists the thresholds whose audience is the platform.
+func (l *Ledger) PlatformThresholds(ctx context.Context) ([]Threshold, error) {
+	return l.thresholdsOf(ctx, "")
+}
+
+func (l *Ledger) thresholdsOf(ctx context.Context, owner string) ([]Threshold, error) {
 	var stored []storedThreshold
 	err := l.store.Read(ctx, func(tx *sqlstore.Tx) (err error) {
-		stored, err = findThresholds(tx, `owner = $1`, tenant)
+		stored, err = findThresholds(tx, `owner = $1`, owner)
 		return err
 	})
 	var thresholds []Threshold

@@ -22,6 +22,7 @@ import (
 var (
 	ErrInvalid  = errors.New("usage: invalid input")
 	ErrConflict = errors.New("usage: the ID already names a different record; give each its own")
+	ErrTooMany  = errors.New("usage: there are more than 10,000 totals; page with Query.Limit and After")
 )
 
 // Times and durations are stored in microseconds. A threshold's owner is its

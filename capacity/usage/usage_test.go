@@ -57,6 +57,7 @@ func (l instance) record(records ...usage.Record) {
 
 func (l instance) wantSum(q usage.Query, want ...usage.Total) {
 	l.tb.Helper()
+	q.AllTenants = q.Filter.Tenant == ""
 	if got, err := l.Sum(l.tb.Context(), q); err != nil || !slices.Equal(got, want) {
 		l.tb.Errorf("%+v:\n got %+v, %v\nwant %+v", q, got, err, want)
 	}
@@ -168,7 +169,7 @@ func TestCostInJSON(t *testing.T) {
 
 func TestBadInput(t *testing.T) {
 	l, ctx := open(t, testdb.SQLite(t), march), t.Context()
-	sum := func(q usage.Query) error { _, err := l.Sum(ctx, q); return err }
+	sum := func(q usage.Query) error { q.AllTenants = true; _, err := l.Sum(ctx, q); return err }
 	for want, err := range map[string]error{
 		"Record.ID is empty":       l.Record(ctx, call("", hosted, 1)),
 		"Tenant is empty: name":    l.Record(ctx, call("a", usage.Labels{Payer: usage.Tenant}, 1)),
@@ -234,4 +235,36 @@ func TestPagingAnUngroupedSumEnds(t *testing.T) {
 	l := open(t, testdb.SQLite(t), march)
 	l.record(call("a", hosted, 1))
 	l.wantSum(usage.Query{After: &usage.Labels{}})
+}
+
+func TestAnEmptyTenantIsNeitherEverybodyNorThePlatform(t *testing.T) {
+	l, ctx := open(t, testdb.SQLite(t), march), t.Context()
+	l.set(bill, budget)
+	for _, q := range []usage.Query{{}, {By: []usage.Group{usage.ByTenant}}, {Filter: hosted, AllTenants: true}} {
+		if _, err := l.Sum(ctx, q); !errors.Is(err, usage.ErrInvalid) {
+			t.Errorf("%+v: %v", q, err)
+		}
+	}
+	if _, err := l.Thresholds(ctx, ""); !errors.Is(err, usage.ErrInvalid) {
+		t.Errorf("got %v", err)
+	}
+	if got, err := l.PlatformThresholds(ctx); err != nil || len(got) != 1 || got[0].Name != bill.Name {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestASumIsWholeOrAnError(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		l, query := open(t, d, march), usage.Query{AllTenants: true, By: []usage.Group{usage.ByTenant}}
+		_, err := d.Open(t).Exec(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 10000)
+			INSERT INTO weir_usage_record SELECT 't' || i, 'id', 1, '', '', '', '', 'tenant', 1, 1, 1 FROM n`)
+		l.ok(err)
+		if totals, err := l.Sum(t.Context(), query); len(totals) != 10_000 || err != nil {
+			t.Errorf("got %d totals, %v", len(totals), err)
+		}
+		l.record(call("a", hosted, 1))
+		if totals, err := l.Sum(t.Context(), query); totals != nil || !errors.Is(err, usage.ErrTooMany) {
+			t.Errorf("got %d totals, %v", len(totals), err)
+		}
+	})
 }
