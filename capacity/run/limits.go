@@ -31,17 +31,17 @@ type Limits struct {
 	Grace time.Duration
 
 	// The rest concern the commands started by [Run.Exec] and all their
-	// descendants, taken together. They need Linux. By default commands may
-	// use what the machine allows.
+	// descendants, taken together. They need Linux.
 
-	// Memory bounds resident memory, in bytes.
+	// Memory bounds resident memory, in bytes. The default is half of the machine's.
 	Memory int64
-	// CPUTime bounds user and system time.
+	// CPUTime bounds user and system time. By default only WallTime does.
 	CPUTime time.Duration
-	// Processes bounds the processes alive at once.
+	// Processes bounds the processes alive at once. By default only Threads does.
 	Processes int
 	// Threads bounds the threads alive at once; a process has at least one.
-	// It is the count that a cgroup can enforce before the fork.
+	// It is the count that a cgroup can enforce before the fork. The default
+	// is 16,384.
 	Threads int
 	// Cgroup is a cgroup v2 directory delegated to this program. Each command
 	// then runs in a new cgroup beneath it, where the kernel keeps track of
@@ -62,7 +62,7 @@ func (l Limits) Validate() error {
 			return fmt.Errorf("run: Limits.%s: %d: want a positive value or run.Unlimited", s.name, s.value)
 		}
 	}
-	return checkTreeLimits(l)
+	return checkTreeLimits(l.withDefaults())
 }
 
 // ValidateStrict is [Limits.Validate], and also fails if a budget is left to its
@@ -113,7 +113,7 @@ func (l Limits) withDefaults() Limits {
 	l.Output = cmp.Or(l.Output, 64<<20)
 	l.Grace = cmp.Or(l.Grace, time.Second)
 	l.Counters = maps.Clone(l.Counters)
-	return l
+	return withTreeDefaults(l)
 }
 
 // Usage is what a run used, however it ended.
@@ -124,7 +124,7 @@ type Usage struct {
 	Output   int64            `json:"output"`   // bytes let through
 
 	// What the run's commands used, on Linux. The last three are the highest
-	// values sampled. Without Limits.Memory, Memory is only a guide: it counts
+	// values sampled. Far below Limits.Memory, Memory is only a guide: it counts
 	// a shared page once per process, and in a cgroup needs the controller.
 	CPUTime   time.Duration `json:"cpu_time_ns"`
 	Memory    int64         `json:"memory"`

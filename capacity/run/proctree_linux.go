@@ -167,7 +167,7 @@ func (t *procTree) sample() (sample, error) {
 		}
 	}
 	s.cpu = max(seen, waited)
-	if t.memoryLimit > 0 && s.processes > 1 {
+	if t.memoryLimit > 0 && s.memory > t.memoryLimit/16 && s.processes > 1 { // far below the limit, the cheap sum will do
 		s.memory = t.proportionalMemory()
 	}
 	return s, nil

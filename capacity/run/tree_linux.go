@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,14 @@ type tree interface {
 	// kill signals every process, and reports whether none was left alive.
 	kill() (empty bool, err error)
 	close() error
+}
+
+func withTreeDefaults(l Limits) Limits {
+	var machine unix.Sysinfo_t
+	_ = unix.Sysinfo(&machine) // it fails only for a bad pointer
+	l.Memory = cmp.Or(l.Memory, int64(machine.Totalram)*int64(machine.Unit)/2)
+	l.Threads = cmp.Or(l.Threads, 16_384)
+	return l
 }
 
 func checkTreeLimits(l Limits) error {

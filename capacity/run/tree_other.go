@@ -10,6 +10,8 @@ import (
 	"runtime"
 )
 
+func withTreeDefaults(l Limits) Limits { return l }
+
 func checkTreeLimits(l Limits) error {
 	if l.Memory > 0 || l.CPUTime > 0 || l.Processes > 0 || l.Threads > 0 || l.Cgroup != "" {
 		return fmt.Errorf("run: Limits.Memory, CPUTime, Processes, Threads and Cgroup need Linux; leave them unset on %s: %w",
