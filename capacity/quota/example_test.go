@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"os"
@@ -21,7 +22,7 @@ func ExampleTransfer() {
 	}
 	defer os.RemoveAll(dir)
 
-	transfer, err := quota.Begin(dir, quota.Limits{FileBytes: 10})
+	transfer, err := quota.Begin(dir, quota.Limits{FileBytes: 10, TotalBytes: 100})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -87,5 +88,46 @@ func ExampleLedger() {
 	// Output:
 	// <nil>
 	// quota: documents would reach 2; the tenant's ceiling is 1
+	// <nil>
+}
+
+func ExampleLedger_Commit() {
+	ctx := context.Background()
+	dir, err := os.MkdirTemp("", "uploads")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	db, err := sql.Open("sqlite", ":memory:") // with modernc.org/sqlite imported
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer db.Close()
+	db.SetMaxOpenConns(1)
+	ledger, err := quota.Open(ctx, db, quota.Ceilings{quota.Storage: {Tenant: 8}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	site := quota.Scope{Tenant: "acme", Project: "site"}
+
+	store := func(name string, body io.Reader) error {
+		transfer, err := ledger.Begin(ctx, site, dir, quota.Limits{})
+		if err != nil {
+			return err
+		}
+		defer transfer.Close()
+		if err := transfer.Save(ctx, name, body); err != nil {
+			return err
+		}
+		return ledger.Commit(ctx, transfer, name, nil)
+	}
+	fmt.Println(store("a.txt", strings.NewReader("hello")))
+	fmt.Println(store("b.txt", strings.NewReader("hello")))
+	fmt.Println(ledger.Remove(ctx, site, dir, "a.txt"))
+	fmt.Println(store("b.txt", strings.NewReader("hello")))
+	// Output:
+	// <nil>
+	// quota: storage_bytes would reach 9; the tenant's ceiling is 8
+	// <nil>
 	// <nil>
 }

@@ -3,6 +3,7 @@ package quota
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -26,6 +27,13 @@ type Item struct {
 // changes nothing and returns an [*ExceededError]. Amounts that shrink or stay
 // the same are always accepted, even above a ceiling.
 func (l *Ledger) Put(ctx context.Context, scope Scope, id string, amounts Amounts) error {
+	if err := l.checkItem(id, amounts); err != nil {
+		return err
+	}
+	return l.write(ctx, scope, func(tx *sqlstore.Tx) error { return l.put(tx, scope, id, amounts) })
+}
+
+func (l *Ledger) checkItem(id string, amounts Amounts) error {
 	if id == "" {
 		return invalid("the item's ID is empty: give each item its own")
 	}
@@ -40,46 +48,69 @@ func (l *Ledger) Put(ctx context.Context, scope Scope, id string, amounts Amount
 			return invalid("Amounts[%q]: %d: want 0 or more", resource, amount)
 		}
 	}
-	return l.write(ctx, scope, func(tx *sqlstore.Tx) error {
-		old, err := sqlstore.Collect(tx, scanHolding, `DELETE FROM weir_quota_item
-			WHERE tenant = $1 AND project = $2 AND id = $3 RETURNING id, resource, amount`, scope.Tenant, scope.Project, id)
-		if err != nil {
+	return nil
+}
+
+const whereItem = ` WHERE tenant = $1 AND project = $2 AND id = $3`
+
+func (l *Ledger) put(tx *sqlstore.Tx, scope Scope, id string, amounts Amounts) error {
+	if len(amounts) == 0 {
+		if _, err := tx.Exec(`DELETE FROM weir_quota_files`+whereItem, scope.Tenant, scope.Project, id); err != nil {
 			return err
 		}
-		changes := Amounts{}
-		for _, h := range old {
-			changes[h.resource] = -h.amount
+	}
+	old, err := sqlstore.Collect(tx, scanHolding, `DELETE FROM weir_quota_item`+whereItem+` RETURNING id, resource, amount`,
+		scope.Tenant, scope.Project, id)
+	if err != nil {
+		return err
+	}
+	changes := Amounts{}
+	for _, h := range old {
+		changes[h.resource] = -h.amount
+	}
+	for resource, amount := range amounts {
+		changes[resource] += amount
+		if _, err := tx.Exec(`INSERT INTO weir_quota_item (tenant, project, id, resource, amount) VALUES ($1, $2, $3, $4, $5)`,
+			scope.Tenant, scope.Project, id, string(resource), amount); err != nil {
+			return err
 		}
-		for resource, amount := range amounts {
-			changes[resource] += amount
-			if _, err := tx.Exec(`INSERT INTO weir_quota_item (tenant, project, id, resource, amount) VALUES ($1, $2, $3, $4, $5)`,
-				scope.Tenant, scope.Project, id, string(resource), amount); err != nil {
+	}
+	for _, resource := range slices.Sorted(maps.Keys(changes)) {
+		for _, level := range scope.levels() {
+			if err := l.adjust(tx, level, resource, changes[resource]); err != nil {
 				return err
 			}
 		}
-		for _, resource := range slices.Sorted(maps.Keys(changes)) {
-			for _, level := range scope.levels() {
-				if err := l.adjust(tx, level, resource, changes[resource]); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
+	}
+	return nil
 }
 
-// Delete frees what an item holds. An unknown item is not an error.
+// Delete frees what an item holds, and touches no file. An unknown item is not an error.
 func (l *Ledger) Delete(ctx context.Context, scope Scope, id string) error {
 	return l.Put(ctx, scope, id, nil)
 }
 
-// DeleteAll forgets a project, or a tenant with all its projects: every item
-// and every ceiling set for it.
+// DeleteAll forgets a project: every item and every ceiling set for it. The scope
+// must name one, so that a project left empty by mistake does not reach the rest.
 func (l *Ledger) DeleteAll(ctx context.Context, scope Scope) error {
+	if scope.Project == "" {
+		return invalid("%w", cmp.Or(scope.check(), errors.New("Scope.Project is empty: name the project, or call DeleteTenant")))
+	}
+	return l.forget(ctx, scope)
+}
+
+// DeleteTenant forgets a tenant and all its projects, with their items and ceilings.
+func (l *Ledger) DeleteTenant(ctx context.Context, tenant string) error {
+	return l.forget(ctx, Scope{Tenant: tenant})
+}
+
+func (l *Ledger) forget(ctx context.Context, scope Scope) error {
 	return l.write(ctx, scope, func(tx *sqlstore.Tx) error {
 		const within = ` WHERE tenant = $1 AND (project = $2 OR $2 = '')`
-		if _, err := tx.Exec(`DELETE FROM weir_quota_item`+within, scope.Tenant, scope.Project); err != nil {
-			return err
+		for _, table := range []string{"weir_quota_item", "weir_quota_files"} {
+			if _, err := tx.Exec(`DELETE FROM `+table+within, scope.Tenant, scope.Project); err != nil {
+				return err
+			}
 		}
 		freed, err := sqlstore.Collect(tx, scanHolding, `DELETE FROM weir_quota_scope`+within+` RETURNING '', resource, used`,
 			scope.Tenant, scope.Project)
@@ -95,9 +126,8 @@ func (l *Ledger) DeleteAll(ctx context.Context, scope Scope) error {
 	})
 }
 
-// Items returns the next 1,000 items put in exactly this scope whose IDs sort
-// after the given one, for checking the ledger against what is really stored.
-// Begin with "", and stop at an empty page.
+// Items returns all the items put in exactly this scope whose IDs sort after the
+// given one, which may be "".
 func (l *Ledger) Items(ctx context.Context, scope Scope, after string) ([]Item, error) {
 	if err := cmp.Or(scope.check(), sqlstore.CheckText("the item's ID", after, maxID)); err != nil {
 		return nil, invalid("%w", err)
@@ -105,9 +135,7 @@ func (l *Ledger) Items(ctx context.Context, scope Scope, after string) ([]Item, 
 	var holdings []holding
 	err := l.store.Read(ctx, func(tx *sqlstore.Tx) (err error) {
 		holdings, err = sqlstore.Collect(tx, scanHolding, `SELECT id, resource, amount FROM weir_quota_item
-			WHERE tenant = $1 AND project = $2 AND id IN (
-				SELECT DISTINCT id FROM weir_quota_item WHERE tenant = $1 AND project = $2 AND id > $3 ORDER BY id LIMIT 1000)
-			ORDER BY id`, scope.Tenant, scope.Project, after)
+			WHERE tenant = $1 AND project = $2 AND id > $3 ORDER BY id`, scope.Tenant, scope.Project, after)
 		return err
 	})
 	if err != nil {

@@ -23,7 +23,12 @@ var schema = sqlstore.Schema{Name: "quota", Migrations: []string{`
 		used BIGINT NOT NULL, ceiling BIGINT,
 		PRIMARY KEY (tenant, project, resource))`, `
 	CREATE TABLE weir_quota_platform (
-		resource {{text}} PRIMARY KEY, version BIGINT NOT NULL, tenant BIGINT NOT NULL, project BIGINT NOT NULL)`,
+		resource {{text}} PRIMARY KEY, version BIGINT NOT NULL, tenant BIGINT NOT NULL, project BIGINT NOT NULL)`, `
+	CREATE TABLE weir_quota_files (
+		tenant {{text}} NOT NULL, project {{text}} NOT NULL, id {{text}} NOT NULL,
+		names {{text}} NOT NULL, stage {{text}} NOT NULL, pending BOOLEAN NOT NULL,
+		PRIMARY KEY (tenant, project, id));
+	CREATE INDEX weir_quota_files_pending ON weir_quota_files (stage) WHERE pending`,
 }}
 
 const (
@@ -69,9 +74,15 @@ type Ledger struct {
 }
 
 // Open returns a ledger on db, which is SQLite or PostgreSQL and stays the
-// caller's to close. It creates or upgrades its tables. Ceilings that
-// [OpenVersioned] has stored take the place of those given here.
+// caller's to close. It creates or upgrades its tables.
+//
+// The ceilings are stored, and every ledger on the database obeys those of the
+// latest call. Ceilings that [OpenVersioned] has stored take their place.
 func Open(ctx context.Context, db *sql.DB, platform Ceilings) (*Ledger, error) {
+	return open(ctx, db, unversioned, platform)
+}
+
+func open(ctx context.Context, db *sql.DB, version int, platform Ceilings) (*Ledger, error) {
 	if len(platform) == 0 {
 		return nil, errors.New("quota: no ceilings: name at least one resource, such as quota.Storage")
 	}
@@ -90,6 +101,9 @@ func Open(ctx context.Context, db *sql.DB, platform Ceilings) (*Ledger, error) {
 	if err != nil {
 		return nil, wrap(err)
 	}
+	if err := store.Write(ctx, func(tx *sqlstore.Tx) error { return offer(tx, version, platform) }); err != nil {
+		return nil, wrap(err)
+	}
 	return &Ledger{store: store, platform: maps.Clone(platform)}, nil
 }
 
@@ -103,7 +117,7 @@ type Balance struct {
 }
 
 // Balance reports a scope's use of a resource. It is for display and for
-// refusing early; only [Ledger.Put] decides.
+// refusing early; only [Ledger.Put] and [Ledger.Commit] decide.
 func (l *Ledger) Balance(ctx context.Context, scope Scope, resource Resource) (Balance, error) {
 	b, _, err := l.balance(ctx, scope, resource)
 	return b, err
@@ -205,7 +219,7 @@ func (l *Ledger) write(ctx context.Context, scope Scope, fn func(*sqlstore.Tx) e
 }
 
 func wrap(err error) error {
-	if _, ok := errors.AsType[*ExceededError](err); ok || err == nil {
+	if _, ok := errors.AsType[*ExceededError](err); ok || err == nil || errors.Is(err, ErrInvalid) || errors.Is(err, ErrBusy) {
 		return err
 	}
 	return fmt.Errorf("quota: %w", err)

@@ -15,8 +15,6 @@ import (
 	"github.com/weir/weir/internal/testkit/testdb"
 )
 
-func TestMain(m *testing.M) { testdb.Main(m) }
-
 const documents quota.Resource = "documents"
 
 var (
@@ -119,7 +117,13 @@ func TestDeleteAll(t *testing.T) {
 		ok(t, l.DeleteAll(ctx, site))
 		ok(t, l.Delete(ctx, site, "a"))
 		wantStorage(t, l, acme, 10, 100, 90)
-		ok(t, l.DeleteAll(ctx, acme))
+		for _, err := range []error{l.DeleteAll(ctx, acme), l.DeleteTenant(ctx, "")} {
+			if !errors.Is(err, quota.ErrInvalid) {
+				t.Errorf("an empty name gave %v", err)
+			}
+		}
+		wantStorage(t, l, acme, 10, 100, 90)
+		ok(t, l.DeleteTenant(ctx, "acme"))
 		ok(t, l.Put(ctx, shop, "a", size(1)))
 		wantStorage(t, l, acme, 1, 100, 99)
 		wantStorage(t, l, other, 10, 60, 50)
@@ -338,4 +342,38 @@ func TestATransfersLimitsCanBeVersionedAndLowered(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestEveryLedgerObeysTheLatestOpen(t *testing.T) {
+	testdb.Run(t, func(t *testing.T, d testdb.Database) {
+		var ledgers []*quota.Ledger
+		for _, most := range []int64{100, 1000, 100} {
+			ledgers = append(ledgers, open(t, d, quota.Ceilings{quota.Storage: {Tenant: most}}))
+			open(t, d, quota.Ceilings{documents: {Tenant: 1}}) // which has no say in storage
+			for _, l := range ledgers {
+				wantStorage(t, l, site, 0, most, most)
+			}
+		}
+	})
+}
+
+func TestAFullTenantsRoomAllowsNoBytes(t *testing.T) {
+	l, ctx := open(t, testdb.SQLite(t), ceilings), t.Context()
+	ok(t, l.Put(ctx, acme, "a", size(100)))
+	balance, err := l.Balance(ctx, acme, quota.Storage)
+	ok(t, err)
+	transfer, err := quota.Begin(t.TempDir(), quota.Limits{TotalBytes: balance.Room})
+	ok(t, err)
+	_ = exceeded(t, transfer.Save(ctx, "a", strings.NewReader("x")), quota.TotalBytes)
+}
+
+func TestItemsAreNotCutShort(t *testing.T) {
+	d := testdb.SQLite(t)
+	l := open(t, d, ceilings)
+	_, err := d.Open(t).Exec(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1200)
+		INSERT INTO weir_quota_item SELECT 'acme', 'site', 'id' || i, 'storage_bytes', 0 FROM n`)
+	ok(t, err)
+	if items, err := l.Items(t.Context(), site, ""); len(items) != 1200 || err != nil {
+		t.Errorf("got %d items, %v", len(items), err)
+	}
 }

@@ -8,13 +8,14 @@ import (
 	"github.com/weir/weir/capacity/internal/saturate"
 )
 
-// Limits bound one [Transfer]. A field left zero takes its default, and
-// [Unlimited] lifts it.
+// Limits bound one [Transfer]. [Unlimited] lifts a field. One left zero takes its
+// default, but for TotalBytes.
 type Limits struct {
 	// FileBytes bounds each file, as stored. The default is 100 MiB.
 	FileBytes int64
-	// TotalBytes bounds all files together, as stored. The default is 1 GiB. To
-	// stay within a ceiling, use [Ledger.Begin].
+	// TotalBytes bounds all files together, as stored. In [Begin], 0 allows no
+	// bytes, so that the room left under a ceiling can be passed as it is. In
+	// [Ledger.Begin], which knows the room, the default is 1 GiB.
 	TotalBytes int64
 	// Files bounds the number of attachments and archive entries. Folders and
 	// links count, as does a folder that a path only implies. The default is
@@ -27,7 +28,7 @@ type Limits struct {
 }
 
 func (l Limits) withDefaults() Limits {
-	l.FileBytes, l.TotalBytes = cmp.Or(l.FileBytes, 100<<20), cmp.Or(l.TotalBytes, 1<<30)
+	l.FileBytes = cmp.Or(l.FileBytes, 100<<20)
 	l.Files, l.Depth = cmp.Or(l.Files, 10_000), cmp.Or(l.Depth, 32)
 	return l
 }

@@ -29,6 +29,7 @@ type Transfer struct {
 	dest      *os.Root
 	stage     *os.Root
 	stageName string
+	scope     Scope          // zero unless a ledger began it
 	ceiling   *ExceededError // of a ledger, if any, with what was in use at the start
 	err       error          // why nothing more can be done
 
@@ -52,12 +53,12 @@ func Begin(dir string, limits Limits) (*Transfer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return begin(dir, b, nil)
+	return begin(dir, b)
 }
 
 // Begin is [Begin] for a transfer that also stops as it passes the room that scope
-// has left of [Storage]. It charges nothing: transfers that overlap see the same room,
-// and [Ledger.Put] decides between them.
+// has left of [Storage]. It also stops at a name that is taken in dir. Finish it with
+// [Ledger.Commit], which decides between transfers that saw the same room.
 //
 // If the ledger has a ceiling for [FileBytes], [TotalBytes], [Files] or [Depth], the
 // scope's bounds that field of limits and takes the place of its default.
@@ -66,6 +67,7 @@ func (l *Ledger) Begin(ctx context.Context, scope Scope, dir string, limits Limi
 	if err != nil {
 		return nil, err
 	}
+	b.totalBytes = cmp.Or(b.totalBytes, 1<<30)
 	for _, field := range []struct {
 		resource Resource
 		stated   bool
@@ -89,11 +91,16 @@ func (l *Ledger) Begin(ctx context.Context, scope Scope, dir string, limits Limi
 	if err != nil {
 		return nil, err
 	}
-	return begin(dir, b, tightest)
+	t, err := begin(dir, b)
+	if err != nil {
+		return nil, err
+	}
+	t.scope, t.ceiling = scope, tightest
+	return t, nil
 }
 
-func begin(dir string, b bounds, ceiling *ExceededError) (t *Transfer, err error) {
-	t = &Transfer{bounds: b, ceiling: ceiling, stageName: stagePrefix + rand.Text(), folders: map[string]bool{".": true}}
+func begin(dir string, b bounds) (t *Transfer, err error) {
+	t = &Transfer{bounds: b, stageName: stagePrefix + rand.Text(), folders: map[string]bool{".": true}}
 	t.dest, err = os.OpenRoot(dir)
 	if err != nil {
 		return nil, fmt.Errorf("quota: %w", err)
@@ -166,6 +173,9 @@ func (t *Transfer) add(ctx context.Context, e entry) error {
 	if depth := int64(strings.Count(name, "/") + 1); depth > t.bounds.depth {
 		return &ExceededError{Resource: Depth, Limit: t.bounds.depth, Observed: depth}
 	}
+	if t.takenEarly(name) {
+		return createError(name, fs.ErrExist)
+	}
 	switch {
 	case e.mode.IsDir():
 		return t.makeFolder(name)
@@ -178,6 +188,17 @@ func (t *Transfer) add(ctx context.Context, e entry) error {
 	default:
 		return invalid("%.80q is a device, pipe or other special file; leave it out", name)
 	}
+}
+
+// takenEarly reports whether a ledger's transfer can already tell that name cannot be
+// committed, so that nobody charges for it.
+func (t *Transfer) takenEarly(name string) bool {
+	top, _, _ := strings.Cut(name, "/")
+	if t.scope == (Scope{}) || t.folders[top] {
+		return false
+	}
+	_, err := t.dest.Lstat(top)
+	return err == nil
 }
 
 func (t *Transfer) count() error {

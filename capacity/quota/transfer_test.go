@@ -2,6 +2,7 @@ package quota_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -39,6 +40,7 @@ func exceeded(t *testing.T, err error, resource quota.Resource) *quota.ExceededE
 
 func begin(t *testing.T, dir string, limits quota.Limits) *quota.Transfer {
 	t.Helper()
+	limits.TotalBytes = cmp.Or(limits.TotalBytes, 1<<30)
 	transfer, err := quota.Begin(dir, limits)
 	ok(t, err)
 	t.Cleanup(func() { ok(t, transfer.Close()) })
@@ -197,6 +199,9 @@ func TestSweepRemovesOnlyOldPartialFiles(t *testing.T) {
 	}
 	running := begin(t, dir, quota.Limits{})
 	ok(t, running.Save(t.Context(), "new", strings.NewReader("x")))
+	if quota.Sweep(dir, 0) == nil {
+		t.Error("an age of zero was taken for every transfer")
+	}
 	ok(t, quota.Sweep(dir, 24*time.Hour))
 	ok(t, running.Commit())
 	wantContents(t, dir, map[string]string{"kept": "/", "kept/half": "/", "new": "x"})

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/capacity/queue"
@@ -71,15 +72,11 @@ func (s *service) upload(w http.ResponseWriter, r *http.Request, tenant string) 
 
 func (s *service) unpack(ctx context.Context, scope quota.Scope, archive io.Reader) (u upload, err error) {
 	u.ID = rand.Text()
-	defer func() {
-		if err != nil {
-			_ = s.remove(context.WithoutCancel(ctx), scope, u.ID) // err says more
-		}
-	}()
 	dir := s.folder(scope, u.ID)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return u, err
 	}
+	defer os.Remove(dir) // only if it is still empty
 	transfer, err := s.storage.Begin(ctx, scope, dir, uploadLimits)
 	if err != nil {
 		return u, err
@@ -89,22 +86,28 @@ func (s *service) unpack(ctx context.Context, scope quota.Scope, archive io.Read
 		return u, err
 	}
 	u.Bytes = transfer.Bytes()
-	if err := s.storage.Put(ctx, scope, u.ID, quota.Amounts{quota.Storage: u.Bytes, uploadCount: 1}); err != nil {
-		return u, err
-	}
-	return u, transfer.Commit()
+	return u, s.storage.Commit(ctx, transfer, u.ID, quota.Amounts{uploadCount: 1})
 }
 
 func (s *service) deleteUpload(w http.ResponseWriter, r *http.Request, tenant string) {
-	err := s.remove(r.Context(), quota.Scope{Tenant: tenant, Project: r.PathValue("project")}, r.PathValue("id"))
+	scope, id := quota.Scope{Tenant: tenant, Project: r.PathValue("project")}, r.PathValue("id")
+	dir := s.folder(scope, id)
+	defer os.Remove(dir) // only if it is now empty
+	err := s.storage.Remove(r.Context(), scope, dir, id)
+	if errors.Is(err, os.ErrNotExist) {
+		err = nil
+	}
 	s.reply(w, http.StatusOK, struct{}{}, err)
 }
 
-func (s *service) remove(ctx context.Context, scope quota.Scope, id string) error {
-	if err := os.RemoveAll(s.folder(scope, id)); err != nil {
-		return err
+// sweepUploads mends what a crash has left of uploads and deletions. Nothing may be
+// using the folders.
+func (s *service) sweepUploads(ctx context.Context) error {
+	folders, err := os.ReadDir(s.uploads)
+	for _, folder := range folders {
+		err = errors.Join(err, s.storage.Sweep(ctx, filepath.Join(s.uploads, folder.Name()), time.Nanosecond))
 	}
-	return s.storage.Delete(ctx, scope, id)
+	return err
 }
 
 // folder is named by a hash, so that nothing a client sends becomes a path.

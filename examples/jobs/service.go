@@ -67,6 +67,9 @@ func openService(ctx context.Context, dir string, logger *slog.Logger, tell func
 	if err != nil {
 		return nil, err
 	}
+	if err := s.sweepUploads(ctx); err != nil {
+		return nil, err
+	}
 	s.usage, err = usage.Open(ctx, s.db)
 	if err != nil {
 		return nil, err
