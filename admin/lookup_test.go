@@ -89,7 +89,7 @@ func TestALookUpForetellsTheNextDecision(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l.Name, l.By = name, byTenant
-			r, now := withPolicy(t, admission.Policy{NoDefaults: true, Limits: []admission.Limit{l}})
+			r, now := withPolicy(t, admission.Policy{NoDefaults: true, StateFile: admission.NoStateFile, Limits: []admission.Limit{l}})
 			random, refusals := rand.New(rand.NewPCG(1, 2)), 0
 			var running [6]admission.Ticket
 			for step := range 150 {

@@ -24,9 +24,10 @@ const (
 // somebody releases it; the global brake and each tenant's are set and
 // released separately, and the harder of the two applies.
 //
-// The zero Brake is released, lives in memory and logs to [slog.Default]; see
-// [NewBrake] for a durable one. A Brake starts no goroutine, is safe for
-// concurrent use and must not be copied.
+// The zero Brake is released, lives in memory and logs to [slog.Default]. A
+// gate's [State] keeps it across restarts, and [NewBrake] can give it a store that
+// instances share. A Brake starts no goroutine, is safe for concurrent use and must
+// not be copied.
 type Brake struct {
 	config BrakeConfig
 

@@ -23,11 +23,14 @@ type Gate struct {
 	engine   engine.Engine
 	protocol Protocol
 	brake    *Brake
-	owned    bool // by a guard
+	state    *State // or nil
+	owned    bool   // by a guard
 
 	updating sync.Mutex
 	policy   atomic.Pointer[Policy]
 	lists    atomic.Pointer[Lists]
+
+	killSwitch atomic.Bool // as SetShadow left it; that of WithShadow is not for the state file
 }
 
 // New returns a gate that enforces p. The error has one line for each fault in
@@ -65,6 +68,7 @@ func (g *Gate) equip(s settings) {
 	e.Clock, e.Geo, e.Store, e.Datagrams = clock.New(s.now), s.geo, s.store, g.protocol.Datagrams
 	e.Sniffer = adaptSniffer(s.sniffer)
 	e.ShadowAll.Store(s.shadowAll)
+	g.state = s.state
 	if g.brake = s.brake; s.brake != nil {
 		e.Brake = &s.brake.scopes
 	}
@@ -118,6 +122,7 @@ func (g *Gate) Prepare(p Policy) (commit func(), err error) {
 
 func (g *Gate) prepare(p Policy) (commit func(), err error) {
 	var faults fault.List
+	g.checkState(&p, &faults)
 	e, next := &g.engine, g.protocol.compile(&p, &faults)
 	if next.Countries != nil && e.Geo == nil {
 		faults.Addf("countries", "there is no database to look them up in; pass admission.WithGeo")
@@ -134,11 +139,14 @@ func (g *Gate) prepare(p Policy) (commit func(), err error) {
 		return nil, faults.Err()
 	}
 	return sync.OnceFunc(func() {
-		g.updating.Lock()
-		prev := e.Current()
-		installed := e.Install(next)
-		g.policy.Store(&p)
-		g.updating.Unlock()
+		var prev, installed *engine.Snapshot
+		g.withState(func() {
+			g.updating.Lock()
+			defer g.updating.Unlock()
+			prev = e.Current()
+			installed = e.Install(next)
+			g.policy.Store(&p)
+		})
 		if prev != nil {
 			installed.LogUpdate(prev)
 		}

@@ -41,7 +41,7 @@ func newProtocolRig(t *testing.T, pr admission.Protocol, p admission.Policy, opt
 }
 
 func limits(l ...admission.Limit) admission.Policy {
-	return admission.Policy{Limits: l, NoDefaults: len(l) > 0}
+	return admission.Policy{Limits: l, NoDefaults: len(l) > 0, StateFile: admission.NoStateFile}
 }
 
 func from(addr string) admission.Request { return admission.Request{Addr: netip.MustParseAddr(addr)} }

@@ -71,11 +71,12 @@ func (g *Gate) limit(name string) (*engine.Limit, error) {
 
 // SetShadow shadows the named limit whatever the policy says, or ends that.
 // The empty name is the kill switch, which shadows every limit and deny rule.
-// The setting outlives updates.
+// The setting outlives updates, and with [WithState], restarts.
 func (g *Gate) SetShadow(limit string, on bool) error {
 	defer g.engine.Changed.Send()
 	if limit == "" {
 		g.engine.ShadowAll.Store(on)
+		g.killSwitch.Store(on)
 		return nil
 	}
 	l, err := g.limit(limit)
@@ -102,13 +103,12 @@ type Lists struct {
 }
 
 // SetLists replaces the entries added to the policy's lists, without blocking
-// any request. They outlive updates, but not the process. Allow entries make a
-// gate that had no allow list refuse everybody else.
+// any request. They outlive updates, and with [WithState], restarts. Allow entries
+// make a gate that had no allow list refuse everybody else.
 func (g *Gate) SetLists(l Lists) error {
-	var faults fault.List
-	added := &screen.Lists{Allow: addrlist.Load("allow", l.Allow, "", nil, &faults), Deny: addrlist.Load("deny", l.Deny, "", nil, &faults)}
-	if len(faults) > 0 {
-		return faults.Err()
+	added, err := l.load()
+	if err != nil {
+		return err
 	}
 	if *added == (screen.Lists{}) {
 		added, l = nil, Lists{}
@@ -123,5 +123,11 @@ func (g *Gate) SetLists(l Lists) error {
 
 // Lists returns what was last given to SetLists.
 func (g *Gate) Lists() Lists { return cmp.Or(g.lists.Load(), &Lists{}).clone() }
+
+func (l Lists) load() (*screen.Lists, error) {
+	var faults fault.List
+	loaded := &screen.Lists{Allow: addrlist.Load("allow", l.Allow, "", nil, &faults), Deny: addrlist.Load("deny", l.Deny, "", nil, &faults)}
+	return loaded, faults.Err()
+}
 
 func (l Lists) clone() Lists { return Lists{slices.Clone(l.Allow), slices.Clone(l.Deny)} }

@@ -22,6 +22,7 @@ type settings struct {
 	geo       Geo
 	sniffer   Sniffer
 	store     *ledger.Ledger
+	state     *State
 	shadowAll bool
 }
 

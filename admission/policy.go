@@ -17,6 +17,11 @@ type Policy struct {
 	// Strict makes it an error to leave any ceiling to its default.
 	Strict bool `yaml:"strict"`
 
+	// StateFile is the path of the [State] that the gate must be given, or [NoStateFile].
+	// By default it is that of [WithState]. A local limit with a period over a day needs
+	// one or the other. Package config sets it from the file's state_file.
+	StateFile string `yaml:"-"`
+
 	// Keys bounds the key tables. Each keyed limit has an even share, unless it
 	// states its MaxKeys. An update that adds limits leaves a busy one its room.
 	Keys budget.Keys `yaml:"keys"`
@@ -120,8 +125,7 @@ type Limit struct {
 	Burst int         `yaml:"burst"`
 
 	// Window allows a count in each period, of a Kind. Timezone is the IANA name
-	// of a Calendar window's zone; by default UTC. A long window survives a restart
-	// only if its Scope is Shared.
+	// of a Calendar window's zone; by default UTC.
 	Window   budget.Rate `yaml:"window"`
 	Kind     Kind        `yaml:"kind"`
 	Timezone string      `yaml:"timezone"`

@@ -60,6 +60,8 @@ type resolver struct {
 	Protocol
 	mode   Mode
 	strict bool
+
+	stateFile string
 }
 
 // compile also spells out the defaults in p, which then shares no limit or
@@ -68,7 +70,7 @@ func (pr Protocol) compile(p *Policy, faults *fault.List) *plan.Plan {
 	p.Mode = fault.OneOf(faults, "mode", p.Mode, Enforce, Shadow)
 	p.SniffErrors = fault.OneOf(faults, "sniff_errors", p.SniffErrors, Deny, Allow)
 	p.Unrecognised = fault.OneOf(faults, "unrecognised", p.Unrecognised, Allow, Deny)
-	r := resolver{faults, pr, p.Mode, p.Strict}
+	r := resolver{faults, pr, p.Mode, p.Strict, p.StateFile}
 	source := plan.Policy{RoutesSetting: cmp.Or(pr.RoutesSetting, "routes"), Rules: plan.Rules{
 		Shadow: p.Mode == Shadow, DenySniffErrors: p.SniffErrors == Deny, DenyUnrecognised: p.Unrecognised == Deny,
 		Lists: screen.Lists{
@@ -166,6 +168,7 @@ func (r *resolver) limit(at string, l *Limit) *plan.Limit {
 		SkipVerified: l.For == UnverifiedPeers, SkipUnverified: l.For == VerifiedPeers,
 		Shared: l.Scope == Shared, FailOpen: l.Outage == FailOpen, FailClosed: l.Outage == FailClosed,
 	}
+	r.needState(at, l)
 	r.terms(at, l, restated)
 	r.overload(at, l, restated)
 	return restated

@@ -24,6 +24,10 @@ type File struct {
 	// Version is the version of the file's format. A Go literal needs none.
 	Version int `yaml:"version"`
 
+	// StateFile is for [admission.OpenState]: a path, "none" or empty. A relative path
+	// in a file starts at that file's directory, and comes back absolute.
+	StateFile string `yaml:"state_file"`
+
 	HTTP httpguard.Config `yaml:"http"`
 	UDP  udpguard.Config  `yaml:"udp"`
 	TCP  tcpguard.Config  `yaml:"tcp"`
@@ -77,6 +81,7 @@ func (o Overrides) parse(name string, data []byte) (File, error) {
 		return File{}, err
 	}
 	d.File = o.Apply(d.File)
+	d.shareStateFile()
 	for _, s := range d.sections(Watched{}) {
 		_, err := s.prepare()
 		d.report(s.name, err)
@@ -132,6 +137,7 @@ func decode(name string, data []byte) (*draft, error) {
 		return nil, d.err()
 	}
 	d.anchorLists(dir)
+	d.anchorStateFile(dir)
 	return d, nil
 }
 

@@ -189,7 +189,7 @@ func TestEachMistakeGetsOneFaultWithItsLineAndRemedy(t *testing.T) {
 		{"future: x\nversion: 2", ":2: version: 2 is newer than this release of weir, which reads version 1; upgrade weir"},
 		{"version: 1\n---\nversion: 1", ":3: a second document starts here"},
 		{"version: 1\nhttp:", ":2: http: has no value; indent its settings beneath it, or write {}"},
-		{"version: 1\nmax_body: 1MiB", `:2: "max_body": unknown key; want one of version, http, `},
+		{"version: 1\nmax_body: 1MiB", `:2: "max_body": unknown key; want one of version, state_file, http, `},
 		{"version: 1\nhttp:\n\tmode: shadow", ":3: not valid YAML: found character that cannot start any token; indent with spaces"},
 		{http + "mode: shadow\n  strict: false\n max_body: 1", ":5: not valid YAML"},
 		{http + "mode: shadow\n  routes: [{name: a, match: [/a/{id}]}]", ":4: not valid YAML: did not find expected ',' or ']'; indent with spaces, and put quotes"},

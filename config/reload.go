@@ -91,6 +91,7 @@ func (p *policy) stage(f File, unclosed []string, report func(section string, er
 			commits = append(commits, commit)
 		}
 	}
+	f.shareStateFile()
 	if p.learnLists(&f) {
 		return nil, errUnsettled
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/config/internal/filewatch"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/tcpguard"
 	"github.com/weir/weir/udpguard"
 )
@@ -126,7 +127,10 @@ func Watch(c Watched) (*Watcher, error) {
 	}
 	if c.Overrides.Shadow {
 		for _, gate := range c.gates() {
-			_ = gate.SetShadow("", true) // only the name of a limit can be wrong
+			// Not SetShadow, which a state file would keep after the override has gone.
+			e := (*engine.Snapshot)(gate.Snapshot()).Engine()
+			e.ShadowAll.Store(true)
+			e.Changed.Send()
 		}
 	}
 	quit := make(chan struct{})

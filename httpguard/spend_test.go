@@ -20,7 +20,7 @@ import (
 // policy parses the inside of an http section, in flow style.
 func policy(t *testing.T, section string) httpguard.Config {
 	t.Helper()
-	f, err := config.Parse("weir.yaml", []byte("{version: 1, http: {"+section+"}}"))
+	f, err := config.Parse("weir.yaml", []byte("{version: 1, state_file: none, http: {"+section+"}}"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -50,6 +50,7 @@ func (f lineFeed) Write(p []byte) (int, error) {
 func TestProxyReloadsOnSIGHUPAndExitsWithZeroOnSIGTERM(t *testing.T) {
 	app := httptest.NewServer(http.NotFoundHandler())
 	defer app.Close()
+	t.Setenv("STATE_DIRECTORY", t.TempDir())
 	addr, log, status := testprog.FreeAddr(t), make(lineFeed, 100), make(chan int, 1)
 	args := []string{"proxy", "--to", app.URL, "--listen", addr, "--drain-delay", "10ms", "--policy", file(t, "version: 1")}
 	go func() { status <- console{err: log}.run(args) }()

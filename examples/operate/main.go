@@ -66,7 +66,7 @@ func run() error {
 	fmt.Printf("echo     udp %s, tcp %s\n", on.udp.LocalAddr(), on.tcp.Addr())
 	fmt.Printf("metrics  http://%s/metrics\n", on.internal.Addr())
 	fmt.Printf("admin    http://%s/admin/\n", on.internal.Addr())
-	return s.serve(ctx, on)
+	return errors.Join(s.serve(ctx, on), s.state.Close())
 }
 
 type service struct {
@@ -74,6 +74,7 @@ type service struct {
 	udp      *udpguard.Guard
 	tcp      *tcpguard.Guard
 	watcher  *config.Watcher
+	state    *admission.State
 	internal *http.ServeMux
 }
 
@@ -90,12 +91,17 @@ func newService(path string, overrides config.Overrides, log *slog.Logger) (*ser
 	if err != nil {
 		return nil, err
 	}
+	state, err := admission.OpenState(policy.StateFile)
+	if err != nil {
+		return nil, err
+	}
 	networks := new(admin.Networks)
 	options := []admission.Option{
 		overrides.Option(), admission.WithLogger(log), admission.WithBrake(brake), admission.WithObserver(networks.Observe),
+		admission.WithState(state),
 	}
 
-	s := &service{internal: http.NewServeMux()}
+	s := &service{state: state, internal: http.NewServeMux()}
 	s.web, err = httpguard.New(policy.HTTP, options...)
 	if err != nil {
 		return nil, err

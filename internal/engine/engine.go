@@ -48,6 +48,10 @@ type Engine struct {
 	// Observe, unless nil, hears of each refusal, and of the client's network.
 	Observe func(route string, d Decision, network netip.Prefix)
 
+	// Restore, unless nil, may replace the tracker of a limit that no request has met.
+	// Install calls it for each limit, once the limit has its room.
+	Restore func(*Limit)
+
 	// Datagrams says that a source can be forged, and that refusals are silent.
 	Datagrams bool
 
@@ -125,6 +129,9 @@ func (e *Engine) Install(p *plan.Plan) *Snapshot {
 		now = e.Clock.Now()
 	}
 	for _, l := range s.limits {
+		if e.Restore != nil {
+			e.Restore(l)
+		}
 		l.Tracker.Resize(l.Room, now)
 	}
 	for _, r := range p.Routes {

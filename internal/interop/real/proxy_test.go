@@ -95,6 +95,7 @@ func startProxy(b *testing.B, to string) (addr string) {
 		b.Fatalf("%v: %s", err, out)
 	}
 	addr = testprog.FreeAddr(b)
+	b.Setenv("STATE_DIRECTORY", b.TempDir())
 	proxy := exec.Command(weir, "proxy", "--to", to, "--listen", addr)
 	testprog.Start(b, proxy, addr)
 	b.Cleanup(func() {

@@ -63,6 +63,7 @@ type Server struct {
 	public, operator endpoint
 	upgrades         sync.WaitGroup // Shutdown does not wait for WebSockets
 	closers          []func()
+	lastSave         error // of the state file, once it is closed
 }
 
 type endpoint struct {
@@ -129,6 +130,11 @@ func Listen(settings Settings) (_ *Server, err error) {
 // newGuard returns a guard that has no policy yet. It adds what it reads to files.
 func (s *Server) newGuard(networks *admin.Networks, files map[string]func() error) (*httpguard.Guard, error) {
 	options := []admission.Option{admission.WithLogger(s.settings.Logger), httpguard.OnRefuse(noteRefusal)}
+	state, err := s.keepState()
+	if err != nil {
+		return nil, err
+	}
+	options = append(options, state)
 	if s.settings.Admin != "" {
 		brake, err := admission.NewBrake(context.Background(), admission.BrakeConfig{Logger: s.settings.Logger})
 		if err != nil {
@@ -212,8 +218,14 @@ var ErrInterrupted = errors.New("interrupted")
 // Serve serves until ctx ends. Then it fails readiness, serves on for the delay, and
 // lets the requests in flight finish for as long as the settings allow. At each signal
 // from reload it reads the files again, and reopens the access log.
-func (s *Server) Serve(ctx context.Context, reload <-chan os.Signal) error {
-	defer s.close()
+func (s *Server) Serve(ctx context.Context, reload <-chan os.Signal) (err error) {
+	defer func() {
+		s.close()
+		err = errors.Join(err, s.lastSave)
+	}()
+	if path := s.guard.Gate().Durability().StateFile; path != "" {
+		s.settings.Logger.Info("weir: keeping state", "state_file", path)
+	}
 	logger, failed := s.settings.Logger, make(chan error, 2)
 	role := slog.Bool("forward_auth", true)
 	if s.settings.To != nil {

@@ -16,6 +16,7 @@ func adapt(setup Setup) (c httpguard.Config, notes []string, err error) {
 	if err != nil {
 		return c, nil, err
 	}
+	c.StateFile = admission.NoStateFile // a replay starts afresh, and leaves the real one alone
 	var shadowed, shared, byIdentity, byUnit, withPlans, unmatched, byHost []string
 	waits := waitRemover{identities: c.Identities}
 	if c.Mode == admission.Shadow {

@@ -24,8 +24,8 @@ func identities(l admission.Limit) (names []string) {
 func countsRequests(l placed) bool { return l.Unit == "" }
 
 func (r *Review) warnOfLongWindow(l placed) {
-	if l.Window.Per >= 24*time.Hour && l.Scope != admission.Shared {
-		r.warnf(l.at+".window", "%q is kept in memory, so each restart or deploy gives everybody a fresh %v; set scope: shared", l.name, l.Window)
+	if l.Window.Per >= 24*time.Hour && l.Scope != admission.Shared && r.stateFile == "" {
+		r.warnf(l.at+".window", "%q is kept in memory, so each restart or deploy gives everybody a fresh %v; set a top-level state_file, or scope: shared", l.name, l.Window)
 	}
 }
 

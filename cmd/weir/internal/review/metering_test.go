@@ -10,7 +10,8 @@ func TestMeteringWarnings(t *testing.T) {
 		return "http: {routes: [{name: r, match: [/r], limits: [{name: l, " + limit + "}]}]}"
 	}
 	for text, want := range map[string]string{
-		route("by: address, window: 50/month, kind: calendar"):                                 "set scope: shared",
+		route("by: address, window: 50/d"):                                                     "set a top-level state_file",
+		route("by: address, window: 50/d") + "\nstate_file: none":                              "",
 		route("by: address, window: 50/month, kind: calendar, scope: shared"):                  "",
 		route("by: address, rate: 10MiB/s, unit: bytes"):                                       "",
 		"http: {identities: {key: {bearer: true}}}":                                            "no limit is by identity.key",

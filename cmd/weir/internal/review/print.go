@@ -17,6 +17,9 @@ import (
 // Print writes the review for a person to read.
 func (r *Review) Print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	if r.stateFile != "" {
+		fmt.Fprintf(w, "state_file: %s\n\n", r.stateFile)
+	}
 	var total int64
 	for _, s := range r.sections {
 		s.print(w)

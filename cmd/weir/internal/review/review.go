@@ -20,7 +20,8 @@ import (
 
 // A Review is what there is to say about a valid file.
 type Review struct {
-	Warnings []config.Fault
+	stateFile string
+	Warnings  []config.Fault
 
 	path     string
 	doc      *policyfile.Document
@@ -73,7 +74,7 @@ func File(path string, overrides config.Overrides) (*Review, error) {
 		return nil, fmt.Errorf("%s: changed while being checked; try again", path)
 	}
 	doc.Decode(new(config.File))
-	r := &Review{path: path, doc: doc, warned: map[config.Fault]bool{}}
+	r := &Review{path: path, stateFile: f.StateFile, doc: doc, warned: map[config.Fault]bool{}}
 	r.warnOfDetachedOptions(textfile.Decode(data))
 
 	all := []*section{
