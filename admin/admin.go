@@ -18,6 +18,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"weak"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/fault"
@@ -50,6 +51,10 @@ type Config struct {
 	// a config.Watcher's Err does. The status and the page show it.
 	ReloadErr func() error
 
+	// Upstream, if set, reports on the server that the program passes requests to.
+	// It is called every second, as ReloadErr is.
+	Upstream func() Upstream
+
 	// Brake is by default the one that the gates share, if they have one.
 	Brake *admission.Brake
 
@@ -61,15 +66,25 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Upstream describes the requests that a proxy could get no answer to.
+type Upstream struct {
+	Errors      map[string]uint64 `json:"errors"` // totals, by cause
+	LastError   string            `json:"last_error,omitempty"`
+	LastErrorAt time.Time         `json:"last_error_at,omitzero"`
+}
+
 // A Handler serves the page at any path that ends in a slash, and the endpoints
 // under api/v1/ beside it, so it can be mounted under a prefix with or without
-// [http.StripPrefix]. It starts no goroutine and needs no closing.
+// [http.StripPrefix]. It needs no closing: a timer samples the gates every second,
+// until nothing refers to the handler.
 type Handler struct {
 	config  Config
 	gate    *admission.Gate
 	started time.Time
 	id      string // tells a page that the program has restarted
 	braking sync.Mutex
+	past    history
+	trail   auditTrail
 }
 
 // New returns a handler for c. The error has one line for each fault.
@@ -99,7 +114,14 @@ func New(c Config) (*Handler, error) {
 	if len(faults) > 0 {
 		return nil, faults.Err()
 	}
-	return &Handler{config: c, gate: gate, started: time.Now(), id: rand.Text()}, nil
+	h := &Handler{config: c, gate: gate, started: time.Now(), id: rand.Text()}
+	for _, g := range c.Gates {
+		g.CountOutcomes()
+		h.past.policies = append(h.past.policies, policySince{inside(g), h.started})
+	}
+	h.past.samples = []sample{h.sample()}
+	keepHistory(weak.Make(h))
+	return h, nil
 }
 
 func sharedBrake(gates []*admission.Gate, faults *fault.List) (shared *admission.Brake) {

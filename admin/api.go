@@ -28,6 +28,8 @@ type action func(*Handler, *http.Request) (any, error)
 
 var endpoints = map[string]map[string]action{
 	"status":   {http.MethodGet: get((*Handler).status)},
+	"history":  {http.MethodGet: get((*Handler).history)},
+	"audit":    {http.MethodGet: get((*Handler).changes)},
 	"reload":   {http.MethodPost: post((*Handler).reload)},
 	"lists":    {http.MethodGet: get((*Handler).lists), http.MethodPost: post((*Handler).changeList)},
 	"peek":     {http.MethodPost: post((*Handler).peek)},   // not a GET: a URL would put the key in access logs
@@ -180,15 +182,6 @@ func (a author) checkAuthor() error {
 		return invalidf("reason: want one line of at most 1,024 bytes")
 	}
 	return nil
-}
-
-// audit logs a change. The details must hold no client address and no identity's value.
-func (h *Handler) audit(ctx context.Context, by author, action string, details ...any) {
-	who := []any{"action", action, "actor", by.Actor}
-	if by.Reason != "" {
-		who = append(who, "reason", by.Reason)
-	}
-	h.gate.Logger().WarnContext(ctx, "weir: operator change", append(who, details...)...)
 }
 
 // choose returns the gate with that name, or all of them for none. With a

@@ -98,7 +98,7 @@ func TestReloadPassesTheActorAndShowsTheError(t *testing.T) {
 	if status := r.call("status", "", 200).Body.String(); strings.Contains(status, "reload_error") {
 		t.Errorf("nothing is wrong, but: %s", status)
 	}
-	r.reloadErr = errors.New("http.deny[0]: 192.0.2.9/24 has host bits")
+	r.reloadErr.Store(new(errors.New("http.deny[0]: 192.0.2.9/24 has host bits")))
 	r.call("status", "", 200, `"reload_error":"http.deny[0]`)
 	r.call("reload", `{"actor":"oncall"}`, 422, "http.deny[0]")
 	if !slices.Equal(r.reloaders, []string{"deploy", "oncall"}) {

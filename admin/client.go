@@ -2,7 +2,9 @@ package admin
 
 import (
 	"maps"
+	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -21,6 +23,7 @@ type clientQuery struct {
 	Address    string            `json:"address"`
 	Identities map[string]string `json:"identities"`
 	Plan       string            `json:"plan"`
+	Route      string            `json:"route"` // a route's name, or a request
 }
 
 // A client is a clientQuery that has been checked.
@@ -30,10 +33,11 @@ type client struct {
 	anyName    string         // the value of an identity whose name was not given
 	identities map[string]string
 	plan       string
+	route      string
 }
 
 func (h *Handler) parseClient(q clientQuery) (client, error) {
-	c := client{identities: q.Identities, plan: q.Plan}
+	c := client{identities: q.Identities, plan: q.Plan, route: strings.TrimSpace(q.Route)}
 	if len(q.Identities) > maxIdentities {
 		return c, invalidf("identities: has %d; give at most %d", len(q.Identities), maxIdentities)
 	}
@@ -44,10 +48,12 @@ func (h *Handler) parseClient(q clientQuery) (client, error) {
 			return c, invalidf("address: %v", err)
 		}
 	}
-	text := strings.TrimSpace(q.Client)
+	text, identities := strings.TrimSpace(q.Client), h.identityNames()
 	switch addrs, err := parseAddresses(text); {
 	case err != nil && resemblesAddress(text):
 		return c, invalidf("client: %v; if it is an identity's value, give it under identities", err)
+	case err != nil && text != "" && len(identities) == 0:
+		return c, invalidf("client: %v; no limit is by an identity, so only an address can be looked up", err)
 	case err != nil:
 		c.anyName = text
 	case c.addrs != nil:
@@ -62,7 +68,6 @@ func (h *Handler) parseClient(q clientQuery) (client, error) {
 		}
 	}
 
-	identities := h.identityNames()
 	for _, name := range slices.Sorted(maps.Keys(q.Identities)) {
 		if !slices.Contains(identities, name) {
 			return c, invalidf("identities: no limit is by %.64q; want one of %q", name, identities)
@@ -84,11 +89,25 @@ func parseAddresses(text string) ([]netip.Prefix, error) {
 	return addrlist.ParseEntry(text)
 }
 
-// resemblesAddress keeps a mistyped address from passing for a tenant who has spent nothing.
+var (
+	ipv4Part = regexp.MustCompile(`^\d{1,4}$`)
+	ipv6Part = regexp.MustCompile(`^[[:xdigit:]]{1,5}$`)
+)
+
+// resemblesAddress keeps a mistyped address from passing for a tenant who has spent
+// nothing. Such a text has the parts of an address, of which one may be wrong.
 func resemblesAddress(text string) bool {
+	mostlyOf := func(part *regexp.Regexp, least int) bool {
+		parts := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(`.,:;/[]()<>"' `, r) })
+		all := len(parts)
+		wrong := len(slices.DeleteFunc(parts, part.MatchString))
+		return wrong <= 1 && all-wrong >= least
+	}
 	before, _, _ := strings.Cut(text, "/")
-	_, err := netip.ParseAddr(before)
-	return err == nil || strings.Count(text, ".") >= 3 && strings.Trim(text, "0123456789./:- ") == ""
+	_, addrErr := netip.ParseAddr(before)
+	_, macErr := net.ParseMAC(text)
+	hasColons := strings.Contains(text, "::") || strings.Count(text, ":") >= 3
+	return addrErr == nil || macErr != nil && (mostlyOf(ipv4Part, 3) || hasColons && mostlyOf(ipv6Part, 2))
 }
 
 // inside returns the gate's policy in force, as the engine has it.
@@ -100,9 +119,18 @@ func (h *Handler) identityNames() (names []string) {
 		names = append(names, "tenant")
 	}
 	for _, g := range h.config.Gates {
-		for _, l := range inside(g).Limits() {
-			names = append(names, l.Identities...)
-		}
+		names = append(names, identitiesOf(g)...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func identitiesOf(g *admission.Gate) (names []string) {
+	if g.Brake() != nil {
+		names = append(names, "tenant")
+	}
+	for _, l := range inside(g).Limits() {
+		names = append(names, l.Identities...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -125,45 +153,15 @@ func (c client) addr() netip.Addr {
 	return c.addrs[0].Addr()
 }
 
-func (c client) tenant() string {
-	if name, ok := c.identities["tenant"]; ok {
-		return name
+// value returns an identity as it was given.
+func (c client) value(name string) string {
+	if value, ok := c.identities[name]; ok {
+		return value
 	}
 	return c.anyName
 }
 
-// keyFor returns the identities that l is charged with, and the parts of its key
-// that c lacks. A value without a name can stand for one identity, but not for two.
-func (c client) keyFor(l *engine.Limit) (ids []keying.Identity, lacks []admission.By) {
-	switch {
-	case l.Key.Session && c.peer.IsValid():
-		return []keying.Identity{keying.ID("session", c.peer.String())}, nil
-	case l.Key.Session:
-		return nil, []admission.By{admission.BySession}
-	}
-	unnamed := slices.DeleteFunc(slices.Clone(l.Identities), func(name string) bool {
-		_, given := c.identities[name]
-		return given
-	})
-	for _, name := range l.Identities {
-		value, given := c.identities[name]
-		if !given && c.anyName != "" && len(unnamed) == 1 {
-			value, given = c.anyName, true
-		}
-		switch id := keying.Secret(name, value); {
-		case given && c.plan != "":
-			ids = append(ids, id.WithPlan(c.plan))
-		case given:
-			ids = append(ids, id)
-		case !l.Key.Global():
-			lacks = append(lacks, admission.ByIdentity(name))
-		}
-	}
-	if l.Key.IPv4 != 0 && !c.isOneKeyOf(l) {
-		lacks = append(lacks, admission.ByAddress)
-	}
-	return ids, lacks
-}
+func (c client) session() keying.Identity { return keying.ID("session", c.peer.String()) }
 
 // isOneKeyOf reports whether l counts all of c's addresses together.
 func (c client) isOneKeyOf(l *engine.Limit) bool {

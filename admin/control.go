@@ -2,7 +2,10 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/weir/weir/admission"
 )
@@ -11,13 +14,14 @@ import (
 
 func (h *Handler) reload(ctx context.Context, by author) (*status, error) {
 	if h.config.Reload == nil {
-		return nil, failf(http.StatusNotImplemented, "this program cannot reload; set admin.Config.Reload")
+		return nil, failf(http.StatusNotImplemented, "there is no file to reload; a program that has one sets admin.Config.Reload")
 	}
 	err := h.config.Reload(by.Actor)
-	h.audit(ctx, by, "reload", "ok", err == nil) // the error may quote an address from the policy
 	if err != nil {
+		h.audit(ctx, by, "reload", "a reload failed", "ok", false) // the error may quote an address from the policy
 		return nil, failf(http.StatusUnprocessableEntity, "%v", err)
 	}
+	h.audit(ctx, by, "reload", "reloaded", "ok", true)
 	return h.status(), nil
 }
 
@@ -25,6 +29,13 @@ func (h *Handler) reload(ctx context.Context, by author) (*status, error) {
 type toggle struct {
 	author
 	On *bool `json:"on"`
+}
+
+func onOrOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
 }
 
 var errNoToggle = invalidf("on: missing; want true or false")
@@ -43,10 +54,16 @@ func (h *Handler) setShadow(ctx context.Context, c shadowChange) (*status, error
 	if err != nil {
 		return nil, err
 	}
-	for _, g := range gates {
-		_ = g.SetShadow(c.Limit, *c.On) // it fails only for a limit that a reload has just removed
+	gates = slices.DeleteFunc(gates, func(g *admission.Gate) bool { return g.SetShadow(c.Limit, *c.On) != nil })
+	if len(gates) == 0 {
+		return nil, failf(http.StatusNotFound, "limit: a reload has just removed %.64q", c.Limit)
 	}
-	h.audit(ctx, c.author, "shadow", "gates", names(gates), "limit", c.Limit, "on", *c.On)
+	which := "the kill switch"
+	if c.Limit != "" {
+		which = "the shadow switch of " + c.Limit
+	}
+	detail := fmt.Sprintf("turned %s %s on %s", onOrOff(*c.On), which, strings.Join(names(gates), ", "))
+	h.audit(ctx, c.author, "shadow", detail, "gates", names(gates), "limit", c.Limit, "on", *c.On)
 	return h.status(), nil
 }
 
@@ -58,7 +75,7 @@ func (h *Handler) setNetworks(ctx context.Context, c toggle) (*status, error) {
 		return nil, errNoToggle
 	}
 	h.config.Networks.Switch(*c.On)
-	h.audit(ctx, c.author, "networks", "on", *c.On)
+	h.audit(ctx, c.author, "networks", "turned "+onOrOff(*c.On)+" the counting of networks", "on", *c.On)
 	return h.status(), nil
 }
 
@@ -89,7 +106,14 @@ func (h *Handler) setBrake(ctx context.Context, c brakeChange) (*brakeResult, er
 	if err != nil {
 		return nil, failf(http.StatusServiceUnavailable, "%v", err)
 	}
-	h.audit(ctx, c.author, "brake", "mode", c.Mode.String(), "global", c.Tenant == "", "changed", changed)
+	detail := fmt.Sprintf("set the brake for everybody to %v", c.Mode)
+	if c.Tenant != "" {
+		detail = fmt.Sprintf("set the brake for tenant %s to %v", c.Tenant, c.Mode)
+	}
+	if !changed {
+		detail += ", as it was already"
+	}
+	h.audit(ctx, c.author, "brake", detail, "mode", c.Mode.String(), "global", c.Tenant == "", "changed", changed)
 	return &brakeResult{h.status(), changed, h.config.Brake.State(c.Tenant)}, nil
 }
 

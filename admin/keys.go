@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/netip"
@@ -74,10 +75,17 @@ func (h *Handler) findKey(q keyQuery) (key, error) {
 	if err != nil {
 		return key{}, err
 	}
-	ids, lacks := c.keyFor(l)
+	visitors, err := c.visit(gates)
+	if err != nil {
+		return key{}, err
+	}
+	ids, lacks := visitors[0].ids(), visitors[0].lacks(l)
+	if l.Key.Session {
+		ids = []keying.Identity{c.session()}
+	}
 	spareAddress := c.addrs != nil && l.Key.IPv4 == 0
 	spareIdentity := l.Key.Identity == "" && (q.Identity != nil || c.anyName != "" || len(c.identities) > 0)
-	if len(lacks) > 0 || spareAddress || spareIdentity {
+	if len(lacks) > 0 && !l.Key.Global() || spareAddress || spareIdentity {
 		return key{}, wrongKey
 	}
 	k.addr, k.ids = c.addr(), inside(k.gate).OnLastTerms(l, ids)
@@ -105,19 +113,29 @@ type keyReset struct {
 	keyQuery
 }
 
-func (h *Handler) reset(ctx context.Context, c keyReset) (quota, error) {
+type resetResult struct {
+	quota
+	Forgiven int `json:"forgiven"` // tokens
+}
+
+func (h *Handler) reset(ctx context.Context, c keyReset) (resetResult, error) {
 	k, err := h.findKey(c.keyQuery)
 	if err != nil {
-		return quota{}, err
+		return resetResult{}, err
 	}
+	before, _ := k.peek() // if the store is down, the reset says so
 	err = k.gate.Reset(k.limit.Name, k.addr, k.ids...)
-	details := []any{"gates", []string{k.gate.Name()}, "limit", k.limit.Name, "by", string(k.limit.By), "ok", err == nil}
+	detail := fmt.Sprintf("reset %s/%s", k.gate.Name(), k.limit.Name)
+	logged := []any{"gates", []string{k.gate.Name()}, "limit", k.limit.Name, "by", string(k.limit.By), "ok", err == nil}
 	if k.addr.IsValid() {
-		details = append(details, "networks", []netip.Prefix{blur(netip.PrefixFrom(k.addr, k.addr.BitLen()))})
+		network := blur(netip.PrefixFrom(k.addr, k.addr.BitLen()))
+		detail, logged = detail+" for a client in "+network.String(), append(logged, "networks", []netip.Prefix{network})
 	}
-	h.audit(ctx, c.author, "reset", details...)
 	if err != nil {
-		return quota{}, failf(http.StatusServiceUnavailable, "only this instance's own count is reset; try again when the shared store is back (%v)", err)
+		h.audit(ctx, c.author, "reset", detail+", but not in the shared store", logged...)
+		return resetResult{}, failf(http.StatusServiceUnavailable, "only this instance's own count is reset; try again when the shared store is back (%v)", err)
 	}
-	return k.peek()
+	h.audit(ctx, c.author, "reset", detail, logged...)
+	after, err := k.peek()
+	return resetResult{after, max(after.Remaining-before.Remaining, 0)}, err
 }

@@ -2,9 +2,11 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 
 	"go4.org/netipx"
@@ -96,9 +98,25 @@ func (h *Handler) changeList(ctx context.Context, c listChange) (map[string]admi
 			return nil, err
 		}
 	}
-	h.audit(ctx, c.author, "list", "gates", names(gates), "list", c.List,
+	h.audit(ctx, c.author, "list", c.describe(gates), "gates", names(gates), "list", c.List,
 		"added", len(c.Add), "added_in", added, "removed", len(c.Remove), "removed_in", removed)
 	return h.lists(), nil
+}
+
+// describe says what the change does, for the audit.
+func (c listChange) describe(gates []*admission.Gate) string {
+	var parts []string
+	name := func(verb string, entries []string) {
+		switch more := len(entries) - auditedEntries; {
+		case more > 0:
+			parts = append(parts, fmt.Sprintf("%s %s and %d more", verb, strings.Join(entries[:auditedEntries], ", "), more))
+		case len(entries) > 0:
+			parts = append(parts, verb+" "+strings.Join(entries, ", "))
+		}
+	}
+	name("added", c.Add)
+	name("removed", c.Remove)
+	return fmt.Sprintf("%s list of %s: %s", c.List, strings.Join(names(gates), ", "), strings.Join(parts, "; "))
 }
 
 // plan works out every gate's new lists before any is set, so that a change

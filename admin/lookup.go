@@ -8,20 +8,28 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/internal/gateset"
-	"github.com/weir/weir/keying"
 )
+
+type lookupQuery struct {
+	clientQuery
+	Gate string `json:"gate"`
+}
 
 // A lookup is what a client's next request would meet, at every gate.
 type lookup struct {
-	Address string `json:"address,omitempty"` // as it was understood
-	Bits    int    `json:"bits"`              // the length of its widest prefix
+	// The client as it was understood. Bits is the length of its widest prefix, and
+	// Identities are by gate.
+	Address    string                       `json:"address,omitempty"`
+	Bits       int                          `json:"bits"`
+	Identities map[string]map[string]string `json:"identities,omitempty"`
 
-	Refused bool                  `json:"refused"` // by anything below that is enforced
+	Outcome outcome               `json:"outcome"` // the worst of the verdicts'
+	Refused bool                  `json:"refused"` // or shed
 	Brake   admission.BrakeChange `json:"brake,omitzero"`
-	Denials []denial              `json:"denials"`
-	Limits  []standing            `json:"limits"` // those that refuse first, the longest wait first
 
+	Verdicts  []verdict   `json:"verdicts"` // the worst first
+	Denials   []denial    `json:"denials"`
+	Limits    []standing  `json:"limits"` // those that refuse first, the longest wait first
 	Unchecked []unchecked `json:"unchecked"`
 }
 
@@ -34,39 +42,6 @@ type denial struct {
 	Partly bool        `json:"partly"`
 }
 
-// A standing is the client at one limit; see [engine.Standing].
-type standing struct {
-	Gate  string       `json:"gate"`
-	Limit string       `json:"limit"`
-	By    admission.By `json:"by"`
-
-	Refuses    bool             `json:"refuses"` // it has a Reason, and is not Shadow and not Waits
-	Reason     admission.Reason `json:"reason,omitzero"`
-	RetryAfter float64          `json:"retry_seconds,omitzero"`
-	Ban        float64          `json:"ban_seconds,omitzero"` // that a request would start if it is refused for want of tokens
-	Shadow     bool             `json:"shadow"`
-	Waits      bool             `json:"waits,omitzero"`
-	Routes     []string         `json:"routes,omitempty"`
-	Cost       int              `json:"cost,omitzero"`
-	For        admission.Peers  `json:"for,omitempty"`
-
-	Quota      quota  `json:"quota,omitzero"`
-	Unit       string `json:"unit,omitempty"`
-	InFlight   int    `json:"in_flight"`
-	Slots      int    `json:"concurrency,omitzero"`
-	Overflowed bool   `json:"overflowed,omitzero"`
-	Exempt     bool   `json:"exempt,omitzero"`
-	Unlimited  bool   `json:"unlimited,omitzero"`
-
-	Plan     string `json:"plan,omitempty"`
-	Adjusted bool   `json:"adjusted,omitzero"`
-	Assumed  bool   `json:"plan_assumed,omitzero"`
-
-	Shared     bool             `json:"shared,omitzero"`
-	StoreError string           `json:"store_error,omitempty"`
-	Outage     admission.Outage `json:"outage,omitempty"` // with a StoreError
-}
-
 // unchecked is a limit whose key has parts that the look-up did not give.
 type unchecked struct {
 	Gate  string         `json:"gate"`
@@ -74,80 +49,116 @@ type unchecked struct {
 	Needs []admission.By `json:"needs"`
 }
 
-func (h *Handler) lookUp(_ context.Context, q clientQuery) (*lookup, error) {
-	c, err := h.parseClient(q)
+func (h *Handler) lookUp(_ context.Context, q lookupQuery) (*lookup, error) {
+	c, err := h.parseClient(q.clientQuery)
 	if err != nil {
 		return nil, err
 	}
-	if c.addrs == nil && c.anyName == "" && len(c.identities) == 0 {
+	if c.addrs == nil && c.anyName == "" && len(c.identities) == 0 && c.route == "" {
 		return nil, invalidf("client: missing; give an address, a network, or an identity's value such as a tenant")
 	}
 	if plans := h.planNames(); c.plan != "" && !slices.Contains(plans, c.plan) {
 		return nil, invalidf("plan: no limit has %.64q; want one of %q", c.plan, plans)
 	}
-	out := &lookup{Brake: h.config.Brake.State(c.tenant()), Denials: []denial{}, Limits: []standing{}, Unchecked: []unchecked{}}
+	gates := h.config.Gates
+	if q.Gate != "" {
+		gates, err = h.choose(q.Gate, "")
+	}
+	if err != nil {
+		return nil, err
+	}
+	visitors, err := c.visit(gates)
+	if err != nil {
+		return nil, err
+	}
+
+	out := &lookup{
+		Identities: map[string]map[string]string{}, Brake: h.config.Brake.State(c.value("tenant")),
+		Verdicts: []verdict{}, Denials: []denial{}, Limits: []standing{}, Unchecked: []unchecked{},
+	}
 	if c.addrs != nil {
 		out.Address = spell(c.addrs)
 		out.Bits = slices.MinFunc(c.addrs, func(a, b netip.Prefix) int { return a.Bits() - b.Bits() }).Bits()
 	}
-	for _, g := range h.config.Gates {
-		out.addGate(g, c)
+	for _, v := range visitors {
+		out.addGate(v)
 	}
 	slices.SortStableFunc(out.Limits, func(a, b standing) int {
 		return cmp.Or(b.severity()-a.severity(), cmp.Compare(b.RetryAfter, a.RetryAfter))
 	})
-	out.Refused = out.Brake.Mode != admission.BrakeReleased ||
-		slices.ContainsFunc(out.Denials, func(d denial) bool { return !d.Shadow }) ||
-		slices.ContainsFunc(out.Limits, func(s standing) bool { return s.Refuses })
+	slices.SortStableFunc(out.Verdicts, func(a, b verdict) int { return int(b.Outcome - a.Outcome) })
+	switch {
+	case len(out.Verdicts) > 0:
+		out.Outcome = out.Verdicts[0].Outcome
+	case out.Brake.Mode != admission.BrakeReleased: // the handler has no gate
+		out.Outcome = refused
+	}
+	out.Refused = out.Outcome >= shed
 	return out, nil
 }
 
-func (out *lookup) addGate(g *admission.Gate, c client) {
-	snapshot, policy := inside(g), gateset.Limits(g)
-	if c.addrs != nil {
-		for _, d := range snapshot.Denials(c.addrs) {
-			out.Denials = append(out.Denials, denial{g.Name(), d.Rule, d.Route, d.Shadow, d.Partly})
+// A trial is one request of the client's, and what would become of it.
+type trial struct {
+	engine.Forecast
+	route *engine.Route
+	peers admission.Peers // at a gate of datagrams
+}
+
+func (out *lookup) addGate(v visitor) {
+	name := v.gate.Name()
+	if len(v.values) > 0 {
+		out.Identities[name] = v.values
+	}
+	if own := v.gate.Brake().State(v.values["tenant"]); own.Mode > out.Brake.Mode {
+		out.Brake = own
+	}
+	var denials []engine.Denial
+	if v.addrs != nil {
+		denials = v.snapshot.Denials(v.addrs)
+	}
+	for _, d := range denials {
+		if d.Route == "" || slices.ContainsFunc(v.requests, func(t engine.Trial) bool { return t.Passes(d.Route) }) {
+			out.Denials = append(out.Denials, denial{name, d.Rule, d.Route, d.Shadow, d.Partly})
 		}
 	}
-	for _, l := range snapshot.Limits() {
-		ids, lacks := c.keyFor(l)
-		if len(lacks) > 0 {
-			out.Unchecked = append(out.Unchecked, unchecked{g.Name(), l.Name, lacks})
+
+	var checked, unknown []*engine.Limit
+	for _, l := range v.snapshot.Limits() {
+		if !slices.ContainsFunc(v.requests, func(t engine.Trial) bool { return v.snapshot.Meets(&t, l) }) {
 			continue
 		}
-		s := describeStanding(snapshot, l, policy[l.Name], c.addr(), ids)
-		s.Gate = g.Name()
-		out.Limits = append(out.Limits, s)
+		if lacks := v.lacks(l); len(lacks) > 0 {
+			unknown, out.Unchecked = append(unknown, l), append(out.Unchecked, unchecked{name, l.Name, lacks})
+		} else {
+			checked = append(checked, l)
+		}
 	}
+	trials := v.try(unknown, denials)
+	out.Verdicts = append(out.Verdicts, verdictsOf(v, trials)...)
+	out.Limits = append(out.Limits, standingsOf(v, checked, trials)...)
 }
 
-func describeStanding(snapshot *engine.Snapshot, l *engine.Limit, given admission.Limit, addr netip.Addr, ids []keying.Identity) standing {
-	met := snapshot.Standing(l, addr, ids)
-	s := standing{
-		Limit: l.Name, By: given.By, Unit: l.Unit, Shared: l.Shared, Shadow: met.Shadow, Waits: met.Waits,
-		Refuses: met.Reason != 0 && !met.Shadow && !met.Waits,
-		Reason:  admission.Reason(met.Reason), RetryAfter: met.RetryAfter.Seconds(), Routes: met.Routes, Cost: met.Cost,
-		Quota: quotaOf(admission.Quota(met.Quota)), InFlight: met.InFlight, Slots: met.Slots,
-		Overflowed: met.Overflowed, Exempt: met.Exempt, Unlimited: met.Unlimited,
-		Plan: met.Plan, Adjusted: met.Adjusted, Assumed: met.Assumed, Ban: given.Ban.Seconds(),
+// try makes a dry run of each request, without the limits whose key is unknown.
+func (v visitor) try(unknown []*engine.Limit, denials []engine.Denial) (trials []trial) {
+	kinds, answers := []admission.Peers{""}, engine.StoreAnswers{}
+	if v.snapshot.Engine().Datagrams {
+		kinds = []admission.Peers{admission.UnverifiedPeers, admission.VerifiedPeers}
 	}
-	if given.For != admission.AllPeers {
-		s.For = given.For
+	for _, t := range v.requests {
+		t.Addr, t.Unlisted = v.addr(), len(v.addrs) != 1 || !v.addrs[0].IsSingleIP()
+		t.IDs, t.Tenant, t.Unjudged = v.ids(), v.values["tenant"], unknown
+		if v.peer.IsValid() {
+			t.Session = v.session().Key()
+		}
+		isDenied := t.Unlisted && slices.ContainsFunc(denials, func(d engine.Denial) bool { return !d.Shadow && (d.Route == "" || t.Passes(d.Route)) })
+		for _, peers := range kinds {
+			t.Verified = peers == admission.VerifiedPeers
+			f := v.snapshot.Forecast(t, answers)
+			if isDenied {
+				f = engine.Forecast{Decision: engine.Decision{Reason: engine.Denied}, Standings: f.Standings}
+			}
+			trials = append(trials, trial{f, v.snapshot.Route(t.LastRoute()), peers})
+		}
 	}
-	if met.Err != nil {
-		s.StoreError, s.Outage = met.Err.Error(), given.Outage
-	}
-	return s
-}
-
-func (s standing) severity() int {
-	switch {
-	case s.Refuses && s.Reason == admission.TooCostly: // no wait is long enough
-		return 3
-	case s.Refuses:
-		return 2
-	case s.Reason != 0:
-		return 1
-	}
-	return 0
+	return trials
 }

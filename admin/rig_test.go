@@ -2,12 +2,14 @@ package admin_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/weir/weir/admin"
@@ -26,7 +28,7 @@ type rig struct {
 	brake     *admission.Brake
 	networks  admin.Networks
 	log       bytes.Buffer // the handler's own
-	reloadErr error
+	reloadErr atomic.Pointer[error]
 	reloaders []string
 }
 
@@ -71,10 +73,10 @@ func newRigWith(tb testing.TB, token admin.Token) *rig {
 	r.handler, err = admin.New(admin.Config{
 		Gates: []*admission.Gate{r.web, r.udp}, Allow: []string{"127.0.0.0/24", "::1"}, Token: token,
 		Hosts: []string{"Ops.example"}, Networks: &r.networks, Logger: slog.New(slog.NewTextHandler(&r.log, nil)),
-		ReloadErr: func() error { return r.reloadErr },
+		ReloadErr: func() error { return *cmp.Or(r.reloadErr.Load(), new(error)) },
 		Reload: func(actor string) error {
 			r.reloaders = append(r.reloaders, actor)
-			return r.reloadErr
+			return *cmp.Or(r.reloadErr.Load(), new(error))
 		},
 	})
 	if err != nil {

@@ -9,7 +9,9 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/gateset"
+	"github.com/weir/weir/internal/overload"
 )
 
 // statusEntries bounds the lists in a status, which the page asks for every second.
@@ -17,10 +19,14 @@ const statusEntries = 20
 
 type status struct {
 	Uptime      float64         `json:"uptime_seconds"` // monotonic, for working out rates
-	Instance    string          `json:"instance"`       // new at each start
-	Identities  []string        `json:"identities"`     // that a look-up can name
+	Started     time.Time       `json:"started"`
+	Instance    string          `json:"instance"`   // new at each start
+	Identities  []string        `json:"identities"` // that a look-up can name
 	CanReload   bool            `json:"can_reload"`
 	ReloadError string          `json:"reload_error,omitempty"`
+	ReloadSince time.Time       `json:"reload_error_since,omitzero"`
+	Changes     int64           `json:"changes"` // how many the audit has had
+	Upstream    *Upstream       `json:"upstream,omitempty"`
 	Gates       []gateStatus    `json:"gates"`
 	Brake       *brakeStatus    `json:"brake,omitempty"`
 	Networks    *networksStatus `json:"networks,omitempty"`
@@ -31,9 +37,10 @@ type gateStatus struct {
 	Limits []limitStatus `json:"limits"` // in place of the Stats'
 
 	Mode       admission.Mode `json:"mode"` // the policy's
+	Loaded     time.Time      `json:"policy_since"`
 	KillSwitch bool           `json:"kill_switch"`
 
-	// Totals over the routes. Admitted includes WouldRefuse and InFlight.
+	// Totals over the routes. Admitted includes WouldRefuse, InFlight and cached answers.
 	Admitted    uint64 `json:"admitted"`
 	Refused     uint64 `json:"refused"`
 	WouldRefuse uint64 `json:"would_refuse"`
@@ -64,6 +71,43 @@ type limitStatus struct {
 	MaxWait        time.Duration `json:"max_wait_ns,omitzero"` // the policy's wait, if it gives one
 	MaxWaiting     int           `json:"max_waiting,omitzero"`
 	ShareBy        admission.By  `json:"share_by,omitzero"`
+
+	Shedding *shedding `json:"shedding,omitempty"`
+}
+
+// shedding is whom a limit has shed in the last ten to twenty seconds.
+type shedding struct {
+	Total      uint64               `json:"total"`
+	Priorities admission.ShedCounts `json:"priorities"`
+	Networks   []shedNetwork        `json:"networks"` // the most shed first
+}
+
+type shedNetwork struct {
+	Network netip.Prefix `json:"network"`
+	Count   uint64       `json:"count"`
+}
+
+// sheddingOf returns nil if l has shed nobody lately.
+func sheddingOf(g *admission.Gate, l *engine.Limit) *shedding {
+	if l == nil || l.Slots == nil {
+		return nil
+	}
+	shed := l.Pool.Shed(int64(g.Now()))
+	n := shed.Lately
+	s := &shedding{
+		Priorities: admission.ShedCounts{Critical: n[overload.Critical], High: n[overload.High], Normal: n[overload.Normal], Low: n[overload.Low]},
+		Networks:   []shedNetwork{},
+	}
+	for _, count := range n {
+		s.Total += count
+	}
+	for _, network := range shed.Networks {
+		s.Networks = append(s.Networks, shedNetwork(network))
+	}
+	if s.Total == 0 {
+		return nil
+	}
+	return s
 }
 
 type brakeStatus struct {
@@ -78,17 +122,18 @@ type networksStatus struct {
 }
 
 func (h *Handler) status() *status {
+	reloads := h.noticeReloads()
 	s := &status{
-		Uptime: time.Since(h.started).Seconds(), Instance: h.id, Identities: orEmpty(h.identityNames()),
-		CanReload: h.config.Reload != nil, Gates: []gateStatus{},
+		Uptime: time.Since(h.started).Seconds(), Started: h.started, Instance: h.id, Identities: orEmpty(h.identityNames()),
+		CanReload: h.config.Reload != nil, ReloadError: reloads.fault, ReloadSince: reloads.faultySince,
+		Changes: h.trail.latest(), Gates: []gateStatus{},
 	}
-	for _, g := range h.config.Gates {
+	for i, g := range h.config.Gates {
 		s.Gates = append(s.Gates, describeGate(g))
+		s.Gates[i].Loaded = reloads.loaded[i]
 	}
-	if h.config.ReloadErr != nil {
-		if err := h.config.ReloadErr(); err != nil {
-			s.ReloadError = err.Error()
-		}
+	if h.config.Upstream != nil {
+		s.Upstream = new(h.config.Upstream())
 	}
 	if b := h.config.Brake; b != nil {
 		engaged := orEmpty(b.Status())
@@ -108,8 +153,8 @@ func describeGate(g *admission.Gate) gateStatus {
 	s.Endpoints = firstOfEachLimit(s.Endpoints)
 	for _, r := range s.Routes {
 		would := total(r.WouldRefuse)
-		s.Admitted += r.OK + r.ClientError + r.ServerError + would + uint64(r.InFlight)
-		s.Refused += total(r.Refused) + r.Cached
+		s.Admitted += r.OK + r.ClientError + r.ServerError + r.Cached + would + uint64(r.InFlight)
+		s.Refused += total(r.Refused)
 		s.WouldRefuse += would
 		s.InFlight += r.InFlight
 	}
@@ -121,7 +166,7 @@ func describeGate(g *admission.Gate) gateStatus {
 			By: l.By, Charge: l.Charge, Rate: l.Rate, Burst: l.Burst, Window: l.Window, Concurrency: max(l.Concurrency, 0),
 			Kind: l.Kind, Timezone: l.Timezone, Unit: l.Unit, Plans: slices.Sorted(maps.Keys(l.Plans)), Shared: l.Scope == admission.Shared,
 			MinConcurrency: l.MinConcurrency, MaxConcurrency: l.MaxConcurrency,
-			MaxWait: max(l.Wait, 0), MaxWaiting: l.MaxWaiting, ShareBy: l.ShareBy,
+			MaxWait: max(l.Wait, 0), MaxWaiting: l.MaxWaiting, ShareBy: l.ShareBy, Shedding: sheddingOf(g, inside(g).Limit(stats.Name)),
 		}
 		if l.By == admission.ByGlobal {
 			// The rest of the status is worth having when a shared store is down.
@@ -145,7 +190,7 @@ func firstOfEachLimit(endpoints []admission.EndpointStats) (first []admission.En
 	return first
 }
 
-func total(counts map[admission.Reason]uint64) (sum uint64) {
+func total[K comparable](counts map[K]uint64) (sum uint64) {
 	for _, n := range counts {
 		sum += n
 	}

@@ -92,6 +92,8 @@ type LimitStats struct {
 	Cap      int      `json:"cap,omitzero"`
 	Overload Overload `json:"overload,omitzero"`
 
+	Shed ShedCounts `json:"shed,omitzero"`
+
 	// Waiting is the length of the limit's line, Waited counts the requests that
 	// have joined it, and WaitTime is the time that they have spent there.
 	Waiting  int           `json:"waiting,omitzero"`
@@ -139,6 +141,7 @@ func (g *Gate) Stats() Stats {
 		} else {
 			pool := l.Pool.Stats()
 			ls.Charged, ls.InFlight, ls.Waiting = max(ls.Charged, pool.Taken), max(ls.InFlight, int64(pool.Busy)), ls.Waiting+pool.Waiting
+			ls.Shed = shedCounts(l.Pool.Shed(e.Clock.Now()).Ever)
 			if l.Auto() {
 				overload, endpoints := g.autoStats(l)
 				ls.Cap, ls.Overload, stats.Endpoints = pool.Cap, overload, append(stats.Endpoints, endpoints...)

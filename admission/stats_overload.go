@@ -54,6 +54,19 @@ type EndpointStats struct {
 	Refused  uint64        `json:"refused"`
 }
 
+// ShedCounts count the requests that a limit has refused as [Overloaded], or in shadow
+// mode would have, by their priority.
+type ShedCounts struct {
+	Critical uint64 `json:"critical"`
+	High     uint64 `json:"high"`
+	Normal   uint64 `json:"normal"`
+	Low      uint64 `json:"low"`
+}
+
+func shedCounts(n [overload.Low + 1]uint64) ShedCounts {
+	return ShedCounts{n[overload.Critical], n[overload.High], n[overload.Normal], n[overload.Low]}
+}
+
 // autoStats reads the state of an Auto limit.
 func (g *Gate) autoStats(l *engine.Limit) (o Overload, endpoints []EndpointStats) {
 	state := l.Pool.Overload()
@@ -67,10 +80,10 @@ func (g *Gate) autoStats(l *engine.Limit) (o Overload, endpoints []EndpointStats
 			strained++
 		}
 	}
-	if state.Cause == overload.None {
+	now := g.engine.Clock.Now()
+	if state.Cause == overload.None || l.Pool.IsQuiet(now) {
 		return Overload{}, endpoints
 	}
-	now := g.engine.Clock.Now()
 	since := time.Unix(0, g.engine.Clock.Wall(now)-now+state.Since)
 	o = Overload{Cause: OverloadLatency, Since: since, Strained: strained, Latency: state.Latency, Baseline: state.Baseline}
 	if state.Cause == overload.Memory {

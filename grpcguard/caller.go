@@ -33,17 +33,21 @@ func (g *Guard) client(ctx context.Context, r *rules) netip.Addr {
 
 // identifyByMetadata runs the identity stage on what the policy says to read.
 func (c *call) identifyByMetadata() engine.Decision {
-	_, d := guard.ReadIdentities(c.rules.snapshot, c.Ticket, c.rules.readings[c.route.Name], func(src *Source) (claim guard.Claim) {
-		for _, value := range metadata.ValueFromIncomingContext(c.Context, src.Metadata) {
-			if src.Bearer {
-				claim.Add(guard.Credentials(value, "Bearer"))
-			} else {
-				claim.Add(value, true)
-			}
-		}
-		return claim
+	_, d := guard.ReadIdentities(c.rules.snapshot, c.Ticket, c.rules.readings[c.route.Name], func(src *Source) guard.Claim {
+		return readClaim(src, metadata.ValueFromIncomingContext(c.Context, src.Metadata))
 	})
 	return d
+}
+
+func readClaim(src *Source, values []string) (claim guard.Claim) {
+	for _, value := range values {
+		if src.Bearer {
+			claim.Add(guard.Credentials(value, "Bearer"))
+		} else {
+			claim.Add(value, true)
+		}
+	}
+	return claim
 }
 
 func (r *rules) install(s *admission.Snapshot) {

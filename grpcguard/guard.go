@@ -58,6 +58,7 @@ func New(c Config, opts ...admission.Option) (*Guard, error) {
 	if err := g.core.Start(protocol, c, opts); err != nil {
 		return nil, err
 	}
+	g.core.Rules.Load().snapshot.Engine().Reader = reader{g}
 	return g, nil
 }
 

@@ -6,32 +6,80 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/internal/overload"
 	"github.com/weir/weir/internal/tracker"
 	"github.com/weir/weir/keying"
 )
 
-// DryRun judges a request that is not made, as a stage with these limits would. It
-// returns the decision, which admits if the request would wait, and what each limit
-// that applies would say. It charges and counts nothing.
-func (rt *Route) DryRun(in *Input, limits *List, ids []keying.Identity) (Decision, []Standing) {
+// A Standing is what a request would meet at one limit.
+type Standing struct {
+	Limit      string
+	Reason     Reason // 0 if it would pass at once
+	RetryAfter time.Duration
+	Shadow     bool
+	Cost       int // the tokens that it needs, if it is those that are lacking
+
+	// Waits says that it would wait its turn, and not be refused. Wait is about how
+	// long, or 0 if that cannot be told, and MaxWait is when it would be refused after all.
+	Waits         bool
+	Wait, MaxWait time.Duration
+
+	Shed     float64 // the part of such requests that a pool refuses
+	Endpoint string  // the strained one that it is taken for
+
+	Quota           Quota
+	InFlight, Slots int
+	Overflowed      bool
+	Unlimited       bool // by its plan
+
+	Plan     string // if the limit has it
+	Adjusted bool   // raised or lowered
+	Assumed  bool   // the limit has variants, and the client's terms are not known
+
+	// Err says why the store could not be asked. The rest then follows the limit's
+	// outage setting, as a request would.
+	Err error
+}
+
+// StoreAnswers keeps the dry runs of one look-up from asking the store the same twice.
+type StoreAnswers map[ledger.Request]storeAnswer
+
+type storeAnswer struct {
+	tracker.Standing
+	err error
+}
+
+// DryRun judges a request that is not made, as a stage with these limits would, but
+// does not screen it. It returns the decision, which admits if the request would wait,
+// and what each limit that applies would say. It charges and counts nothing.
+func (rt *Route) DryRun(in *Input, limits *List, ids []keying.Identity, known StoreAnswers) (Decision, []Standing) {
 	var a Account
 	a.Open(rt, in)
-	st := Stage{Ctx: context.Background(), Purpose: DryRun, limits: limits, ids: ids}
-	st.First(&a, rt.Engine().Clock.Now())
-	st.wouldBeRefused = false // the operator is to see shadowed limits too
+	a.Endpoint.Route = rt.Name
+	st := Stage{Purpose: DryRun, limits: limits, ids: ids}
+	if !rt.Engine().Datagrams {
+		st.Ctx = context.Background()
+	}
+	st.begin(&a, nil, rt.Engine().Clock.Now())
 	st.list()
 	standings := make([]Standing, len(st.charges))
 	for i := range st.charges {
 		if c := &st.charges[i]; c.store == asked {
-			st.askWithoutTaking(c, &standings[i])
+			st.askWithoutTaking(c, &standings[i], known)
 		}
 	}
 	st.judge()
 	for i := range slices.Backward(st.charges) {
-		st.inspect(&st.charges[i], &standings[i])
+		c, s := &st.charges[i], &standings[i]
+		if c.waits {
+			st.forecastWait(c, s)
+		}
+		st.inspect(c, s)
 	}
 	for i := range st.charges {
-		if l, s := st.charges[i].limit, &standings[i]; l.Slots != nil {
+		l, s := st.charges[i].limit, &standings[i]
+		s.describeTerms(l, ids)
+		if l.Slots != nil {
 			pool := l.Pool.Stats()
 			s.InFlight, s.Slots = pool.Busy, pool.Cap
 		}
@@ -39,14 +87,36 @@ func (rt *Route) DryRun(in *Input, limits *List, ids []keying.Identity) (Decisio
 	return st.Decision, standings
 }
 
-func (st *Stage) askWithoutTaking(c *charge, s *Standing) {
+func (st *Stage) askWithoutTaking(c *charge, s *Standing, known StoreAnswers) {
 	request := st.request(c)
-	met, err := st.engine.Store.Standing(&request)
-	s.Err, s.InFlight, s.Quota = err, met.InFlight, quotaOf(c.limit, met.Level)
+	met, ok := known[request]
+	if !ok {
+		met.Standing, met.err = st.engine.Store.Standing(&request)
+		known[request] = met
+	}
+	s.Err, s.InFlight, s.Quota = met.err, met.InFlight, quotaOf(c.limit, met.Level)
 	c.role = sitsOut
-	c.hear(ledger.Answer{Verdict: met.Verdict, Wait: time.Duration(met.Wait), Err: err})
+	c.hear(ledger.Answer{Verdict: met.Verdict, Wait: time.Duration(met.Wait), Err: met.err})
 	if a := &c.answer; a.Verdict != tracker.Admit {
 		c.verdict, c.wait = a.Verdict, int64(a.Wait)
+		st.refuse(c, c.verdict, c.wait)
+	}
+}
+
+// forecastWait follows a locked charge into its line. It refuses if that has no place
+// for it, or is more likely than not to let its time run out.
+func (st *Stage) forecastWait(c *charge, s *Standing) {
+	l := c.limit
+	f := overload.Forecast{Wait: time.Duration(c.wait), Patience: st.patience(l)}
+	if c.line == poolLine {
+		f = l.Pool.Forecast(new(c.caller(st.class)), int64(f.Patience), st.now)
+		s.Shed, c.waits = f.Shed, f.Shed < 0.5
+	} else {
+		c.waits = l.Turns.HasPlace(c.key, c.rank, l.MaxWaiting)
+	}
+	if c.waits {
+		s.Wait, s.MaxWait = f.Wait, f.Patience
+	} else {
 		st.refuse(c, c.verdict, c.wait)
 	}
 }
@@ -58,6 +128,7 @@ func (st *Stage) inspect(c *charge, s *Standing) {
 	s.Unlimited = !spec.Limits() && l.Slots == nil
 	s.Slots = int(spec.Numbers(st.critical).Slots)
 	if c.role != sitsOut && l.Slots != nil {
+		s.Endpoint = c.endpoint.StrainedName()
 		l.Pool.Unlock()
 	}
 	if c.role != sitsOut && st.tracks(l) {
@@ -73,4 +144,16 @@ func (st *Stage) inspect(c *charge, s *Standing) {
 	if wantsTokens := s.Reason == RateLimited || s.Reason == TooCostly; wantsTokens && !l.Spec.Failures() {
 		s.Cost = c.cost
 	}
+}
+
+func (s *Standing) describeTerms(l *Limit, ids []keying.Identity) {
+	if l.Key.Identity == "" {
+		return
+	}
+	id := l.IdentityIn(ids)
+	if l.Specs[id.Plan()] != nil {
+		s.Plan = id.Plan()
+	}
+	s.Adjusted = l.SpecFor(id) != l.SpecFor(new(keying.Identity{}.WithPlan(s.Plan)))
+	s.Assumed = l.HasVariants() && !id.HasTerms()
 }

@@ -44,6 +44,7 @@ type Engine struct {
 	Geo     screen.Geo     // or nil
 	Sniffer *sniff.Sniffer // or nil
 	Store   *ledger.Ledger // or nil
+	Reader  Reader         // or nil
 
 	// Observe, unless nil, hears of each refusal, and of the client's network.
 	Observe func(route string, d Decision, network netip.Prefix)

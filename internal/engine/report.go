@@ -45,15 +45,19 @@ func (rt *Route) announce(d *Decision, l *Limit, addr netip.Addr, now int64) {
 	} else if log := &rt.refusalLogs[d.Reason]; log.Due(now) {
 		e.logRefusals(d, "route", rt.Name, max(log.Since(rt.Refusals(d.Reason, false)+rt.Refusals(d.Reason, true)), 1))
 	}
-	if e.Observe == nil {
-		return
+	if e.Observe != nil {
+		e.Observe(rt.Name, *d, networkOf(addr))
 	}
+}
+
+// networkOf returns as much of an address as may be shown.
+func networkOf(addr netip.Addr) netip.Prefix {
 	origin, bits := keying.Origin(addr), 48
 	if origin.Is4() {
 		bits = 24
 	}
 	network, _ := origin.Prefix(bits) // the zero Addr has the zero Prefix
-	e.Observe(rt.Name, *d, network)
+	return network
 }
 
 func (e *Engine) logRefusals(d *Decision, kind, name string, count uint64) {

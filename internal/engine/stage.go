@@ -155,6 +155,9 @@ func (st *Stage) End() {
 		st.RetryAfter = st.refuser.Pool.Refuse(st.shedFrom, st.now)
 	}
 	a := st.account
+	if st.Reason == Overloaded && a != nil {
+		st.refuser.Pool.CountShed(st.class, networkOf(a.Addr), st.now)
+	}
 	switch {
 	case a == nil:
 		return

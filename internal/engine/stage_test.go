@@ -73,8 +73,8 @@ func TestADryRunForetellsTheNextDecision(t *testing.T) {
 		reasons := map[engine.Reason]bool{}
 		for range 500 {
 			in := engine.Input{Addr: netip.AddrFrom4([4]byte{192, 0, 2, byte(r.IntN(4))}), Cost: 1 + r.IntN(8)}
-			foretold, _ := s.Route("").DryRun(&in, s.Route("").BySource, nil)
-			again, _ := s.Route("").DryRun(&in, s.Route("").BySource, nil)
+			foretold, _ := s.Route("").DryRun(&in, s.Route("").BySource, nil, nil)
+			again, _ := s.Route("").DryRun(&in, s.Route("").BySource, nil, nil)
 			a, d := charge(t.Context(), s, in)
 			if d != foretold || d != again {
 				t.Fatalf("foretold %+v and %+v, but got %+v", foretold, again, d)

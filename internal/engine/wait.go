@@ -110,7 +110,9 @@ func (st *Stage) judgeSlot(c *charge) {
 	switch a := st.account; {
 	case p != nil:
 		c.endpoint = p.Endpoint()
-	case st.Purpose != DryRun:
+	case st.Purpose == DryRun:
+		c.endpoint = pool.Peek(&a.Endpoint)
+	default:
 		a.Endpoint.Route = a.Route.Name
 		c.endpoint = pool.Find(&a.Endpoint, keying.Host(a.Addr), st.now)
 	}

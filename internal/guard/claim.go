@@ -37,6 +37,9 @@ func (c *Claim) Add(value string, ok bool) {
 	c.value, c.found = value, true
 }
 
+// Value returns the value that is counted, or false if the claim is malformed.
+func (c *Claim) Value() (_ string, ok bool) { return c.value, !c.malformed }
+
 // IsEmpty reports whether nothing has been added.
 func (c *Claim) IsEmpty() bool { return !c.found && !c.malformed }
 
@@ -108,4 +111,12 @@ func ReadIdentities[S any](s *engine.Snapshot, t request.Ticket, readings []Read
 		return nil, engine.Decision{}
 	}
 	return ids, t.Identify(ids)
+}
+
+// WithoutName returns the value of a header that an operator may have copied with its name.
+func WithoutName(line, name string) string {
+	if before, value, found := strings.Cut(line, ":"); found && strings.EqualFold(before, name) {
+		return strings.TrimSpace(value)
+	}
+	return line
 }

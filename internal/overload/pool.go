@@ -54,6 +54,9 @@ type Pool struct {
 	usage    usage
 	shortage shortage
 
+	shed       shedCounts
+	occupiedAt int64 // when a slot was last taken, for forecasts
+
 	announced Overload   // the one that has begun and not ended, if its Cause is set
 	news      []Overload // yet to be logged
 	hasNews   atomic.Bool
@@ -199,6 +202,7 @@ func (p *Pool) Take(c *Caller, w *Waiter, now int64) Slot {
 
 func (p *Pool) occupy(e *Endpoint, holder keying.Key) Slot {
 	p.busy++
+	p.occupiedAt = p.now
 	s := Slot{Since: p.now, takenAt: p.now, endpoint: e, lengthy: e.baseline == 0 || e.baseline > float64(200*time.Microsecond)}
 	if p.untilMax() < rationed(p.terms.Max) && holder != (keying.Key{}) {
 		p.holders.add(holder)

@@ -37,6 +37,14 @@ type EndpointStats struct {
 	Admitted, Refused uint64
 }
 
+// IsQuiet reports whether the pool has held nobody back for some seconds. Only requests
+// move the controller, so an overload that ends in silence is not announced as over.
+func (p *Pool) IsQuiet(now int64) bool {
+	p.Lock()
+	defer p.Unlock()
+	return p.waiting == 0 && now > p.shortage.until+int64(10*time.Second)
+}
+
 // Overload reads the pool's state.
 func (p *Pool) Overload() Overload {
 	p.Lock()

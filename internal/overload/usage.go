@@ -73,11 +73,15 @@ func (u *usage) age(now, period int64) {
 	u.halveAt = now + period
 }
 
-// add counts some use for a group, and returns its total.
-func (u *usage) add(level int, group keying.Key, amount float32) float32 {
+func (u *usage) counters(level int, group keying.Key) (a, b *float32) {
 	// A network's first address has the network's key, but is another group.
 	hash := bits.RotateLeft64(u.seed.Hash(group), 21*level)
-	a, b := &u.rows[0][hash%(1<<counterBits)], &u.rows[1][hash>>32%(1<<counterBits)]
+	return &u.rows[0][hash%(1<<counterBits)], &u.rows[1][hash>>32%(1<<counterBits)]
+}
+
+// add counts some use for a group, and returns its total.
+func (u *usage) add(level int, group keying.Key, amount float32) float32 {
+	a, b := u.counters(level, group)
 	total := min(*a, *b) + amount
 	*a, *b = max(*a, total), max(*b, total)
 	return total

@@ -1,0 +1,147 @@
+package overload
+
+import (
+	"math"
+	"math/bits"
+	"time"
+
+	"github.com/weir/weir/internal/endpoint"
+	"github.com/weir/weir/keying"
+)
+
+// This file says what a line would do with a request that is not made. It changes
+// nothing. A pool must be locked.
+
+// A Forecast is what would become of a request that finds no slot.
+type Forecast struct {
+	Wait, Patience time.Duration // until a slot is likely to come; until it is refused
+
+	// Shed is the part of such requests that get no slot in time. It lies between 0
+	// and 1 if that depends on who else comes.
+	Shed float64
+}
+
+// Peek is Find for a dry run, and returns nil for an endpoint that is not known. If r
+// has only a route, it stands for that route's endpoint that is worst off.
+func (p *Pool) Peek(r *endpoint.Request) (found *Endpoint) {
+	if !p.terms.Auto {
+		return nil
+	}
+	if *r != (endpoint.Request{Route: r.Route}) {
+		if leaf := p.endpoints.Peek(r); leaf != nil {
+			found = &leaf.State
+		}
+		return found
+	}
+	for _, e := range p.control.strained {
+		if e.leaf.Route() == r.Route && (found == nil || e.line.len > found.line.len) {
+			found = e
+		}
+	}
+	return found
+}
+
+// StrainedName returns the name of an endpoint that is strained, and otherwise "". Its
+// receiver may be nil.
+func (e *Endpoint) StrainedName() string {
+	if e == nil || !e.strained {
+		return ""
+	}
+	return e.leaf.Name()
+}
+
+// Forecast follows [Pool.Join], and then the line.
+func (p *Pool) Forecast(c *Caller, most, now int64) Forecast {
+	e, rank, s := p.endpointOf(c), p.usage.peek(c), &p.shortage
+	isNew := now >= s.until || !s.refusing && p.waiting == 0
+	isBurst := p.terms.AutoWait && (isNew || !s.refusing) && p.waiting < p.terms.MaxWaiting
+	patience := float64(min(p.patience(e, rank), most))
+	if isBurst {
+		patience = float64(min(30*p.grace(e), most))
+	}
+	f := Forecast{Patience: time.Duration(patience)}
+	better, rivals := e.line.before(rank), e.line.before(rank+1)
+	if p.timeToServe(e, better) >= patience || p.waiting >= p.terms.MaxWaiting && !p.hasLoser(e, rank) {
+		f.Shed = 1
+		return f
+	}
+	if e.strained && !isNew && p.hasSlot(c.Class, c.Holder()) && p.mayBorrow(e, rank) {
+		return f
+	}
+
+	gap := p.timeToServe(e, 1) // between two slots that come free
+	for _, other := range p.queued {
+		if other != e {
+			first := other.line.before(c.Rank())
+			better, rivals = better+first, rivals+first
+		}
+	}
+	if e.line.len > 0 {
+		gap *= float64(len(p.queued)) // the endpoints take turns
+	}
+	// A slot that is overdue is taken to need as long again.
+	next := math.Abs(gap - float64(now-p.occupiedAt))
+	if e.strained { // other endpoints take slots too, so that time says nothing
+		next = gap / 2
+	}
+	soonest, inOrder := next+float64(better)*gap, next+float64(rivals)*gap
+	f.Wait = time.Duration(min(inOrder, patience))
+	isShedding := p.shed.ever != [Low + 1]uint64{} && now-p.shed.latest < p.grace(e)
+	switch {
+	case soonest > patience:
+		f.Shed = 1
+	case inOrder > patience && isShedding && !isBurst:
+		// A late line serves its newest, so each of its equals has the same chance.
+		f.Shed = (inOrder - patience) / (inOrder - soonest + gap)
+	}
+	return f
+}
+
+// hasLoser reports whether [Pool.dismissFor] would find room.
+func (p *Pool) hasLoser(own *Endpoint, rank Rank) bool {
+	for _, e := range p.queued {
+		if e.line.len > 2*own.line.len && e.line.last().rank.class() >= rank.class() {
+			return true
+		}
+	}
+	if own.line.len == 0 {
+		return false
+	}
+	last := own.line.last()
+	return rank < last.rank || rank == last.rank && p.isLate(last.oldest)
+}
+
+// peek returns the rank that one more request would give a caller.
+func (u *usage) peek(c *Caller) Rank {
+	var use Rank
+	for level, group := range c.Groups {
+		use <<= 5
+		if level >= c.NGroups {
+			continue
+		}
+		total := float32(1)
+		if u.rows != nil {
+			a, b := u.counters(level, group)
+			total += min(*a, *b)
+		}
+		use |= Rank(bits.Len32(uint32(min(total, 1<<30))))
+	}
+	return c.Rank() | use
+}
+
+// HasPlace reports whether [Turns.Join] would find a place.
+func (t *Turns) HasPlace(key keying.Key, rank Rank, most int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.Waiting() < most {
+		return true
+	}
+	own, ownLen := t.queues[key], -1
+	if own != nil {
+		ownLen = own.len
+	}
+	if q := t.longest; q != nil && q.len > ownLen+1 && q.last().rank.class() >= rank.class() {
+		return true
+	}
+	return ownLen > 0 && own.last().rank > rank
+}
