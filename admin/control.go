@@ -14,7 +14,7 @@ import (
 
 func (h *Handler) reload(ctx context.Context, by author) (*status, error) {
 	if h.config.Reload == nil {
-		return nil, failf(http.StatusNotImplemented, "there is no file to reload; a program that has one sets admin.Config.Reload")
+		return nil, failf(http.StatusNotImplemented, "this program has no file to reload; one that has sets admin.Config.Reload")
 	}
 	err := h.config.Reload(by.Actor)
 	if err != nil {

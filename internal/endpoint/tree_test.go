@@ -319,3 +319,20 @@ func BenchmarkFind(b *testing.B) {
 		})
 	}
 }
+
+func TestPeekFindsWhatFindHas(t *testing.T) {
+	var tree Tree[int]
+	draw := func(n int) *Request {
+		paths := []string{"/", "/search", fmt.Sprintf("/u/name%c%c/timeline", 'a'+n%23, 'a'+n%19), fmt.Sprintf("/%d/%d/%d/x", n, n, n)}
+		return &Request{Route: []string{"", "api"}[n%2], Method: []string{"GET", "POST", "PURGE"}[n%3], Path: paths[n%7%4], Name: []string{"export", "", "", "", ""}[n%5]}
+	}
+	if tree.Peek(draw(0)) != nil {
+		t.Error("an empty tree has an endpoint")
+	}
+	for n := range 6000 {
+		peeked, found := tree.Peek(draw(n)), tree.Find(draw(n), keying.Key{}, 1)
+		if n > 5000 && peeked != found {
+			t.Fatalf("%+v: Peek misses %s", draw(n), found.Name())
+		}
+	}
+}
