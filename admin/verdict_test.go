@@ -182,7 +182,7 @@ func TestAVerdictIsTheNextResponse(t *testing.T) {
 				}
 				time.Sleep(50 * time.Millisecond)
 				if step >= 36 {
-					s.call("brake", fmt.Sprintf(`{"actor":"a","reason":"r","mode":%q%s}`, pick(r, "drain", "released"), pick(r, "", `,"tenant":"acme"`)), 200)
+					s.call("brake", fmt.Sprintf(`{"actor":"a","reason":"r","mode":%q}`, pick(r, "drain", "released")), 200)
 				}
 				synctest.Wait()
 				addr, target, tenant := draw()

@@ -69,12 +69,9 @@ func (rt *Route) DryRun(in *Input, limits *List, ids []keying.Identity, known St
 		}
 	}
 	st.judge()
+	st.forecastWaits(standings)
 	for i := range slices.Backward(st.charges) {
-		c, s := &st.charges[i], &standings[i]
-		if c.waits {
-			st.forecastWait(c, s)
-		}
-		st.inspect(c, s)
+		st.inspect(&st.charges[i], &standings[i])
 	}
 	for i := range st.charges {
 		l, s := st.charges[i].limit, &standings[i]
@@ -103,20 +100,39 @@ func (st *Stage) askWithoutTaking(c *charge, s *Standing, known StoreAnswers) {
 	}
 }
 
+// forecastWaits takes the lines in the order in which the request would come to them.
+func (st *Stage) forecastWaits(standings []Standing) {
+	var waiting []int
+	for i := range st.charges {
+		if st.charges[i].waits {
+			waiting = append(waiting, i)
+		}
+	}
+	slices.SortFunc(waiting, func(i, j int) int { return st.charges[i].blockingLine().compare(st.charges[j].blockingLine()) })
+	var waited time.Duration
+	for _, i := range waiting {
+		st.forecastWait(&st.charges[i], &standings[i], waited)
+		waited = max(waited, standings[i].Wait)
+	}
+}
+
 // forecastWait follows a locked charge into its line. It refuses if that has no place
 // for it, or is more likely than not to let its time run out.
-func (st *Stage) forecastWait(c *charge, s *Standing) {
+func (st *Stage) forecastWait(c *charge, s *Standing, waited time.Duration) {
 	l := c.limit
 	f := overload.Forecast{Wait: time.Duration(c.wait), Patience: st.patience(l)}
 	if c.line == poolLine {
 		f = l.Pool.Forecast(new(c.caller(st.class)), int64(f.Patience), st.now)
+		if f.Wait > f.Patience && f.Wait <= waited { // the slot comes while it is in an earlier line
+			f.Shed = 0
+		}
 		s.Shed, c.waits = f.Shed, f.Shed < 0.5
 	} else {
 		c.waits = l.Turns.HasPlace(c.key, c.rank, l.MaxWaiting)
 	}
 	if c.waits {
 		s.Wait, s.MaxWait = f.Wait, f.Patience
-	} else {
+	} else if st.Admitted() {
 		st.refuse(c, c.verdict, c.wait)
 	}
 }

@@ -86,12 +86,11 @@ func (st *Stage) judgeTurn(c *charge) {
 	}
 	var ahead int64
 	switch p := st.placeIn(lineOf{c.limit, false}); {
+	case st.Purpose == DryRun:
+		c.rank, ahead = c.limit.Turns.Peek(c.key, new(c.caller(st.class)), c.cost)
 	case p == nil:
-		caller, use := c.caller(st.class), c.cost
-		if st.Purpose == DryRun {
-			use = 0
-		}
-		c.rank, ahead = c.limit.Turns.Ahead(c.key, &caller, use, st.now)
+		caller := c.caller(st.class)
+		c.rank, ahead = c.limit.Turns.Ahead(c.key, &caller, c.cost, st.now)
 	case p.State() != overload.Called && c.verdict == tracker.Admit: // it is not its turn, whatever is left
 		c.verdict = tracker.Busy
 	}

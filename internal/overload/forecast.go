@@ -52,7 +52,7 @@ func (e *Endpoint) StrainedName() string {
 
 // Forecast follows [Pool.Join], and then the line.
 func (p *Pool) Forecast(c *Caller, most, now int64) Forecast {
-	e, rank, s := p.endpointOf(c), p.usage.peek(c), &p.shortage
+	e, rank, s := p.endpointOf(c), p.usage.peek(c, 1), &p.shortage
 	isNew := now >= s.until || !s.refusing && p.waiting == 0
 	isBurst := p.terms.AutoWait && (isNew || !s.refusing) && p.waiting < p.terms.MaxWaiting
 	patience := float64(min(p.patience(e, rank), most))
@@ -60,7 +60,7 @@ func (p *Pool) Forecast(c *Caller, most, now int64) Forecast {
 		patience = float64(min(30*p.grace(e), most))
 	}
 	f := Forecast{Patience: time.Duration(patience)}
-	better, rivals := e.line.before(rank), e.line.before(rank+1)
+	better, rivals := e.line.before(rank), e.line.rivals(c, rank)
 	if p.timeToServe(e, better) >= patience || p.waiting >= p.terms.MaxWaiting && !p.hasLoser(e, rank) {
 		f.Shed = 1
 		return f
@@ -89,12 +89,24 @@ func (p *Pool) Forecast(c *Caller, most, now int64) Forecast {
 	isShedding := p.shed.ever != [Low + 1]uint64{} && now-p.shed.latest < p.grace(e)
 	switch {
 	case soonest > patience:
-		f.Shed = 1
+		f.Wait, f.Shed = time.Duration(soonest), 1
 	case inOrder > patience && isShedding && !isBurst:
 		// A late line serves its newest, so each of its equals has the same chance.
 		f.Shed = (inOrder - patience) / (inOrder - soonest + gap)
 	}
 	return f
+}
+
+// rivals counts the waiters that rank no worse than r, and the caller's own. Those rank
+// worse only for the moment after the counts of use have been halved.
+func (l *line) rivals(c *Caller, r Rank) (n int64) {
+	for _, ln := range l.lanes {
+		isOwn := c.NGroups > 0 && ln.newest.holder == c.Holder() && ln.rank.class() == c.Class && !r.muchLighter(ln.rank)
+		if ln.rank <= r || isOwn {
+			n += ln.cost
+		}
+	}
+	return n
 }
 
 // hasLoser reports whether [Pool.dismissFor] would find room.
@@ -111,15 +123,15 @@ func (p *Pool) hasLoser(own *Endpoint, rank Rank) bool {
 	return rank < last.rank || rank == last.rank && p.isLate(last.oldest)
 }
 
-// peek returns the rank that one more request would give a caller.
-func (u *usage) peek(c *Caller) Rank {
+// peek returns the rank that some more use would give a caller.
+func (u *usage) peek(c *Caller, amount float32) Rank {
 	var use Rank
 	for level, group := range c.Groups {
 		use <<= 5
 		if level >= c.NGroups {
 			continue
 		}
-		total := float32(1)
+		total := amount
 		if u.rows != nil {
 			a, b := u.counters(level, group)
 			total += min(*a, *b)
@@ -127,6 +139,17 @@ func (u *usage) peek(c *Caller) Rank {
 		use |= Rank(bits.Len32(uint32(min(total, 1<<30))))
 	}
 	return c.Rank() | use
+}
+
+// Peek is [Turns.Ahead] for a dry run.
+func (t *Turns) Peek(key keying.Key, c *Caller, cost int) (_ Rank, ahead int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	q := t.queues[key]
+	if q == nil {
+		return c.Rank(), 0
+	}
+	return q.ahead(c, t.usage.peek(c, float32(cost)))
 }
 
 // HasPlace reports whether [Turns.Join] would find a place.

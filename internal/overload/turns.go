@@ -47,9 +47,13 @@ func (t *Turns) Ahead(key keying.Key, c *Caller, cost int, now int64) (_ Rank, a
 	if c.NGroups > 0 {
 		t.usage.age(now, 0)
 		rank = t.usage.rank(c, float32(cost))
-		if w := q.latest[c.narrowest()]; w != nil && w.rank.class() == c.Class {
-			rank = max(rank, w.rank)
-		}
+	}
+	return q.ahead(c, rank)
+}
+
+func (q *queue) ahead(c *Caller, rank Rank) (_ Rank, ahead int64) {
+	if w := q.latest[c.narrowest()]; c.NGroups > 0 && w != nil && w.rank.class() == c.Class {
+		rank = max(rank, w.rank)
 	}
 	if ahead = q.before(rank + 1); !q.yieldsTo(rank) {
 		ahead += q.turn.cost
