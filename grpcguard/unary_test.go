@@ -69,10 +69,10 @@ func TestADeniedClientIsToldNotToRetry(t *testing.T) {
 	})
 }
 
-func TestAMethodsRouteWinsOverItsServices(t *testing.T) {
+func TestAMethodsLimitOverridesItsServicesOfTheSameName(t *testing.T) {
 	bothWays(t, `routes: [
 		{name: service, match: [/grpc.testing.TestService/], limits: [{name: one, by: global, rate: 1/h}]},
-		{name: method, match: [`+unaryMethod+`], limits: [{name: two, by: global, rate: 2/h}]}]`, func(t *testing.T, r *rig) {
+		{name: method, match: [`+unaryMethod+`], limits: [{name: one, by: global, rate: 2/h}]}]`, func(t *testing.T, r *rig) {
 		for _, code := range []codes.Code{codes.OK, codes.ResourceExhausted} {
 			_, err := r.client.EmptyCall(r.with(), &pb.Empty{})
 			want(t, err, code)

@@ -65,8 +65,9 @@ type Config struct {
 	// through a proxy is never believed.
 	TrustPriorityFrom []string `yaml:"trust_priority_from"`
 
-	// RouterIgnores lists what the application's router ignores in a path, so
-	// that a client cannot add it to get around a route; by default nothing.
+	// RouterIgnores lists what the application's router may ignore in a path. A path
+	// that differs from a route's only in that way meets the route's restrictions, and
+	// has none of its privileges. Nil means all three; an empty list, none.
 	RouterIgnores []Leniency `yaml:"router_ignores"`
 
 	// Routes are the requests that have rules of their own. All others meet
@@ -93,6 +94,13 @@ type Route struct {
 	// Match holds [net/http.ServeMux] patterns; the most specific one of all
 	// the routes wins. A route without any is bound by [Guard.Route].
 	Match []string `yaml:"match"`
+
+	// Inherit is true by default: a route whose pattern lies within another route's has
+	// that one's allow list, Cost and FailureStatuses, any tighter body cap or timeout,
+	// and draws on its budgets. A limit of the same name overrides one, and is then
+	// called NAME.ROUTE. Isolated and [Health] routes inherit nothing, and an OPTIONS
+	// pattern no limit by identity. To opt out, set it to new(false).
+	Inherit *bool `yaml:"inherit"`
 
 	// Preset fills in what the route leaves out.
 	Preset Preset `yaml:"preset"`
@@ -191,15 +199,24 @@ func (c *Config) compile(overflow map[string]http.Handler, faults *fault.List) *
 		sources: compileSources(c, faults),
 	}
 	s.priorityPeers = addrlist.Load("trust_priority_from", c.TrustPriorityFrom, "", nil, faults)
+	if c.RouterIgnores == nil {
+		c.RouterIgnores = []Leniency{IgnoresSuffix, IgnoresCase, IgnoresTail}
+	}
 	s.patterns.Ignores = compileLeniencies(c.RouterIgnores, faults)
 	c.Routes = slices.Clone(c.Routes)
 	for i := range c.Routes {
 		at, r := fmt.Sprintf("routes[%d].", i), &c.Routes[i]
 		r.applyPreset(at, faults)
-		r.inherit(at, base, faults)
 		r.CacheStatus = (r.CacheStatus || r.isHealthCheck()) && overflow[r.Name] == nil
+	}
+	nested := s.nest(c.Routes, faults)
+	nested.inherit(c, base, faults)
+	for i := range c.Routes {
+		at, r := fmt.Sprintf("routes[%d].", i), &c.Routes[i]
+		r.inherit(at, base, faults)
 		s.add(at, *r, faults)
 	}
+	nested.bind(s)
 	return s
 }
 

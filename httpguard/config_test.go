@@ -73,17 +73,17 @@ func TestResolveSpellsOutPresetsAndDefaults(t *testing.T) {
 		}
 	}
 	equal(t, "routes", got.String(), `github isolated 26214400 10s [4xx] false
- github.address address request [] 0 16
- github.total global request [] 0 64
+ github.address address request [] 0 64
+ github.total global request [] 0 1024
  github.failures address failure [50/s] 500 0
  github.network network failure [100/s] 1000 0
  github.site network failure [200/s] 2000 0
 link normal 1048576 30s [401 403] false
  link.address address request [1/s] 20 2
- link.total global request [] 0 4
+ link.total global request [] 0 1024
 health isolated 1048576 30s [401 403] true
  health.address address request [5/s] 20 4
- health.total global request [] 0 32
+ health.total global request [] 0 1024
 authentication normal 1048576 30s [401 403] false
  authentication.failures address failure [120/m] 0 16
  authentication.network network failure [240/m] 0 0

@@ -14,6 +14,8 @@ import (
 // A Preset is a ready-made [Route], lacking only its patterns. Its limits are
 // named after the route: ROUTE.failures, ROUTE.address and ROUTE.total. They
 // are added to the route's own, and one of the same name replaces the preset's.
+// ROUTE.total caps the requests in flight at 1,024, and keeps its last slots for the
+// networks that hold few.
 //
 // A budget ROUTE.failures by address comes with ROUTE.network, of twice its size
 // for an IPv4 /24 or IPv6 /56, and ROUTE.site, of four times for a /20 or /48.
@@ -22,16 +24,16 @@ type Preset string
 // The presets.
 const (
 	// Webhook is isolated. An address may fail (any 4xx) 50 times a second
-	// with a burst of 500, and have 16 requests in flight, of 64 in all. The
+	// with a burst of 500, and have 64 requests in flight. The
 	// body must be read in 10 seconds.
 	Webhook Preset = "webhook"
 
 	// Link is for URLs that carry a secret, such as invitations. An address
-	// gets 1 request a second with a burst of 20, and 2 in flight, of 4 in all.
+	// gets 1 request a second with a burst of 20, and 2 in flight.
 	Link Preset = "link"
 
 	// Health is isolated and caches its status. An address gets 5 requests a
-	// second with a burst of 20, and 4 in flight, of 32 in all.
+	// second with a burst of 20, and 4 in flight.
 	Health Preset = "health"
 
 	// Authentication lets an address fail 120 times a minute, and have 16
@@ -39,35 +41,39 @@ const (
 	Authentication Preset = "authentication"
 
 	// Preflight is isolated and takes CORS preflights. An address gets 50 a
-	// second with a burst of 200, and 32 in flight, of 256 in all.
+	// second with a burst of 200, and 32 in flight.
 	Preflight Preset = "preflight"
 )
+
+// presetSlots is the smallest cap of which a quarter is rationed, so that it takes
+// stalled requests from over 250 networks to use it up.
+const presetSlots = 1024
 
 // route returns the preset for a route of the given name.
 func (p Preset) route(name string) (_ Route, ok bool) {
 	failures := admission.Limit{Name: name + ".failures", By: admission.ByAddress, Charge: admission.ChargeFailure}
-	limits := func(rate budget.Rate, burst, each, total int) []admission.Limit {
+	limits := func(rate budget.Rate, burst, each int) []admission.Limit {
 		return []admission.Limit{
 			{Name: name + ".address", By: admission.ByAddress, Rate: rate, Burst: burst, Concurrency: each},
-			{Name: name + ".total", By: admission.ByGlobal, Concurrency: total},
+			{Name: name + ".total", By: admission.ByGlobal, Concurrency: presetSlots, ShareBy: admission.ByNetwork},
 		}
 	}
 	switch p {
 	case Webhook:
 		failures.Rate, failures.Burst = budget.PerSecond(50), 500
 		return Route{
-			Class: admission.Isolated, Limits: append(limits(budget.Rate{}, 0, 16, 64), failures),
+			Class: admission.Isolated, Limits: append(limits(budget.Rate{}, 0, 64), failures),
 			BodyTimeout: 10 * time.Second, FailureStatuses: []Status{Any4xx},
 		}, true
 	case Link:
-		return Route{Limits: limits(budget.PerSecond(1), 20, 2, 4)}, true
+		return Route{Limits: limits(budget.PerSecond(1), 20, 2)}, true
 	case Health:
-		return Route{Class: admission.Isolated, Limits: limits(budget.PerSecond(5), 20, 4, 32), CacheStatus: true}, true
+		return Route{Class: admission.Isolated, Limits: limits(budget.PerSecond(5), 20, 4), CacheStatus: true}, true
 	case Authentication:
 		failures.Window, failures.Concurrency = budget.PerMinute(120), 16
 		return Route{Limits: []admission.Limit{failures}}, true
 	case Preflight:
-		return Route{Class: admission.Isolated, Limits: limits(budget.PerSecond(50), 200, 32, 256), Preflight: true}, true
+		return Route{Class: admission.Isolated, Limits: limits(budget.PerSecond(50), 200, 32), Preflight: true}, true
 	}
 	return Route{}, false
 }

@@ -24,7 +24,7 @@ func TestARouteCannotBeDodged(t *testing.T) {
 		a := s.dial("POST " + path + " HTTP/1.1\nHost: x\n\n").answer()
 		equal(t, path, fmt.Sprint(a.status, g.Match(request("POST "+path))), "429login")
 	}
-	for _, line := range []string{"GET /login", "POST /logins", "POST /login/x", "POST /api/other"} {
+	for _, line := range []string{"GET /login", "POST /logins", "POST /api/other"} {
 		s.want(200, line)
 	}
 }
@@ -166,11 +166,11 @@ func TestWhatARouterIgnoresOpensNoWayAround(t *testing.T) {
 		"GET /api%E2%84%AAeys": httpguard.IgnoresCase, "GET /Admin/7": httpguard.IgnoresCase,
 		"GET /admin/7/x": httpguard.IgnoresTail, "GET /admin/7/x/y/z/": httpguard.IgnoresTail, "POST /login/x": httpguard.IgnoresTail,
 	} {
-		for _, ignores := range [][]httpguard.Leniency{nil, {httpguard.IgnoresSuffix}, {httpguard.IgnoresCase}, {httpguard.IgnoresTail}} {
+		for _, ignores := range [][]httpguard.Leniency{nil, {}, {httpguard.IgnoresSuffix}, {httpguard.IgnoresCase}, {httpguard.IgnoresTail}} {
 			c := routes(httpguard.Route{Name: "inside", Match: []string{"POST /login", "GET /admin/{id}", "GET /apiKeys"}, Allow: []string{"10.0.0.0/8"}})
 			c.RouterIgnores = ignores
 			want := 200
-			if needs == always || len(ignores) > 0 && ignores[0] == needs {
+			if needs == always || ignores == nil || len(ignores) > 0 && ignores[0] == needs {
 				want = 403
 			}
 			inMemory(t, newRig(t, c).Wrap(echoStatus)).want(want, line)

@@ -1,7 +1,6 @@
 package httpguard
 
 import (
-	"fmt"
 	"math"
 	"net/http"
 	"slices"
@@ -44,6 +43,7 @@ type route struct {
 	bodyTimeout  time.Duration // or unlimited
 	writeTimeout time.Duration // or unlimited
 	failures     []Status
+	cost         int
 	health       *healthCache // or nil
 
 	wildcards []pattern.Wildcard // of the pattern, if the policy reads identities
@@ -69,7 +69,7 @@ func orUnlimited[T ~int64](n T) T {
 
 func newRoute(r Route) *route {
 	return &route{
-		name: r.Name, maxBody: orUnlimited(r.MaxBody), bodyTimeout: orUnlimited(r.BodyTimeout),
+		name: r.Name, cost: r.Cost, maxBody: orUnlimited(r.MaxBody), bodyTimeout: orUnlimited(r.BodyTimeout),
 		writeTimeout: orUnlimited(r.WriteTimeout),
 		failures:     slices.Clone(r.FailureStatuses), critical: r.Class == admission.Critical, restricted: len(r.Allow) > 0,
 		privileged: r.Class == admission.Critical || r.Class == admission.Isolated || r.StayOpen || r.Priority == keying.PriorityHigh,
@@ -95,21 +95,6 @@ func (s *rules) add(at string, r Route, faults *fault.List) {
 	if len(s.sources) > 0 {
 		bound := *rt
 		bound.bound, s.byName[r.Name] = true, &bound
-	}
-	for i, text := range r.Match {
-		at, matched := fmt.Sprintf("%smatch[%d]", at, i), rt
-		if r.CacheStatus {
-			matched = rt.withCache(&healthCache{route: r.Name})
-		}
-		if len(s.sources) > 0 {
-			own := *matched
-			own.wildcards, matched = pattern.Wildcards(text), &own
-		}
-		p, err := s.patterns.Add(text, matched)
-		faults.Add(at, err)
-		if err == nil && r.CacheStatus && !p.OnePath() {
-			faults.Addf(at, "%.200q matches many paths, which would share one cached status; list each path", text)
-		}
 	}
 }
 
@@ -157,7 +142,7 @@ func (s *rules) merge(readings []*pattern.Pattern[*route]) *route {
 			merged.via = append(merged.via, rt)
 		}
 		merged.maxBody, merged.bodyTimeout = min(merged.maxBody, rt.maxBody), min(merged.bodyTimeout, rt.bodyTimeout)
-		merged.writeTimeout = min(merged.writeTimeout, rt.writeTimeout)
+		merged.writeTimeout, merged.cost = min(merged.writeTimeout, rt.writeTimeout), max(merged.cost, rt.cost)
 		merged.failures = append(merged.failures, rt.failures...)
 		merged.wildcards = append(merged.wildcards, rt.wildcards...)
 		merged.restricted = merged.restricted || rt.restricted

@@ -42,6 +42,10 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		in.Class = engine.AsNormal
 	}
 
+	if rt.via != nil && rt.cost > 1 {
+		in.Cost = rt.cost
+	}
+
 	var quota engine.Measured
 	ticket, d := request.Admit(r.Context(), s.snapshot, &in, &quota)
 	for _, via := range rt.via {

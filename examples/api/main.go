@@ -29,7 +29,7 @@ var policy = httpguard.Config{
 				Plans: map[string]admission.Plan{"pro": {Window: budget.PerMinute(600)}},
 			},
 		}},
-		{Name: "search", Match: []string{"/api/search"}, Cost: 10, Use: []string{"api.failures", "api.network", "api.site", "per-key", "per-tenant"}},
+		{Name: "search", Match: []string{"/api/search"}, Cost: 10}, // it inherits the limits of api
 		{Preset: httpguard.Health, Match: []string{"GET /healthz"}},
 	},
 }

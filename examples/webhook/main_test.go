@@ -31,7 +31,7 @@ func TestForgersAndUnfinishedWorkAreBounded(t *testing.T) {
 		deliver(500, forger, nil, 401)
 		deliver(1, forger, nil, 429)
 
-		deliver(16, sender, secret, 202)
+		deliver(64, sender, secret, 202)
 		deliver(1, sender, secret, 429)
 		close(finish)
 		synctest.Wait()

@@ -57,6 +57,12 @@ type Route struct {
 	// "/shop.Orders/". A method's route wins over its service's.
 	Match []string `yaml:"match"`
 
+	// Inherit is true by default: a method's route has the allow list, Cost and
+	// FailureCodes of its service's, and draws on its budgets. A limit of the same name
+	// overrides one, and is then called NAME.ROUTE. An isolated route inherits nothing.
+	// To opt out, set it to new(false).
+	Inherit *bool `yaml:"inherit"`
+
 	// These are as in [admission.Route].
 	Class    admission.Class   `yaml:"class"`
 	Priority keying.Priority   `yaml:"priority"`

@@ -38,7 +38,7 @@ func (r *Rules) Route(method string) *Route {
 	if rt := r.routes[method]; rt != nil {
 		return rt
 	}
-	if rt := r.routes[method[:strings.LastIndexByte(method, '/')+1]]; rt != nil {
+	if rt := r.routes[serviceOf(method)]; rt != nil {
 		return rt
 	}
 	return &r.fallback
@@ -68,22 +68,56 @@ func Compile(c *Config, faults *fault.List) (*Rules, admission.Policy) {
 
 	c.Routes = slices.Clone(c.Routes)
 	c.addHealthRoute(faults)
+	for i := range c.Routes {
+		r.add(fmt.Sprintf("routes[%d].", i), &c.Routes[i], faults)
+	}
 	policy := c.Policy
-	policy.Routes = nil
+	policy.Routes = c.inherit(faults)
 	for i := range c.Routes {
 		at, rt := fmt.Sprintf("routes[%d].", i), &c.Routes[i]
 		rt.FailureCodes = failureCodes(at+"failure_codes", rt.FailureCodes, c.FailureCodes, faults)
-		r.add(at, rt, faults)
 		if rt.Release && !c.capsItself(rt) {
 			faults.Addf(at+"release", "nothing would cap the route's streams; give it a limit of its own with a concurrency")
 		}
-		policy.Routes = append(policy.Routes, admission.Route{
-			Name: rt.Name, Limits: rt.Limits, Use: rt.Use, Cost: rt.Cost,
-			Class: rt.Class, Priority: rt.Priority, Allow: rt.Allow, StayOpen: rt.StayOpen,
-		})
 	}
 	return r, policy
 }
+
+// inherit gives the routes of methods what they leave to the routes of their services,
+// and returns all the routes as the gate knows them.
+func (c *Config) inherit(faults *fault.List) (routes []admission.Route) {
+	var patterns []*guard.Pattern
+	byText := map[string]*guard.Pattern{}
+	for i, rt := range c.Routes {
+		routes = append(routes, admission.Route{
+			Name: rt.Name, Limits: rt.Limits, Use: rt.Use, Cost: rt.Cost,
+			Class: rt.Class, Priority: rt.Priority, Allow: rt.Allow, StayOpen: rt.StayOpen,
+		})
+		for _, text := range rt.Match {
+			byText[text] = &guard.Pattern{Text: text, Route: i}
+			patterns = append(patterns, byText[text])
+		}
+	}
+	for _, p := range patterns {
+		rt, service := &c.Routes[p.Route], byText[serviceOf(p.Text)]
+		standsApart := rt.Inherit != nil && !*rt.Inherit || rt.Class == admission.Isolated
+		if service == nil || service.Text == p.Text || standsApart {
+			continue
+		}
+		p.Wider = []*guard.Pattern{service}
+		if rt.FailureCodes == nil {
+			rt.FailureCodes = c.Routes[service.Route].FailureCodes
+		}
+	}
+	guard.Inherit(routes, patterns, faults)
+	for i, from := range routes {
+		rt := &c.Routes[i]
+		rt.Limits, rt.Use, rt.Allow, rt.Cost = from.Limits, from.Use, from.Allow, from.Cost
+	}
+	return routes
+}
+
+func serviceOf(method string) string { return method[:strings.LastIndexByte(method, '/')+1] }
 
 var (
 	patternSyntax = regexp.MustCompile(`^/[\w.-]+/[\w.-]*$`)

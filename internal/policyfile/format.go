@@ -31,6 +31,8 @@ func flatten(all []Setting, at string, v reflect.Value, f form) []Setting {
 	case v.IsZero():
 	case isScalar(t):
 		all = append(all, Setting{Path: at, Text: format(v, f)})
+	case t.Kind() == reflect.Pointer && isScalar(t.Elem()):
+		all = append(all, Setting{Path: at, Text: format(v.Elem(), f)})
 	case t.Kind() == reflect.Pointer:
 		if v.Elem().IsZero() { // being there is all that it says
 			return append(all, Setting{Path: at, Text: "{}"})

@@ -2,7 +2,6 @@ package pattern
 
 import (
 	"net"
-	"net/http"
 	"path"
 	"strings"
 )
@@ -23,8 +22,7 @@ func (t *Table[T]) find(q query) (_ *Pattern[T], whole bool) {
 	}
 	for i := range t.trees {
 		tr := &t.trees[i]
-		if (tr.method == "" || tr.method == q.method || tr.method == http.MethodGet && q.method == http.MethodHead) &&
-			(tr.host == "" || tr.host == q.host) {
+		if tr.takes(q.host, q.method) {
 			if p, whole := tr.root.find(&q, q.path, q.slash); p != nil {
 				return p, whole
 			}

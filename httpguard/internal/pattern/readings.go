@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Match returns the pattern that ServeMux would choose for r, or nil.
@@ -87,9 +88,18 @@ func withoutParameters(path string) string {
 
 // read adds the patterns for one form of a path.
 func (t *Table[T]) read(found []*Pattern[T], q query) []*Pattern[T] {
-	p, whole := t.find(q)
+	own, whole := t.find(q)
+	found = t.readSpellings(found, q, own, whole)
+	if own != nil && own.host != "" && own.Inherits {
+		found = t.readBeneathHost(found, q, own)
+	}
+	return found
+}
+
+// readSpellings adds p, which is the pattern for q as it is, and those for what a router may take q for.
+func (t *Table[T]) readSpellings(found []*Pattern[T], q query, p *Pattern[T], whole bool) []*Pattern[T] {
 	found = t.readLeniently(include(found, p), q, p, whole, t.Ignores)
-	if t.folded == nil {
+	if t.folded == nil || !t.capitals && !q.escaped && isFolded(q.path) {
 		return found
 	}
 	q.folded = true
@@ -137,6 +147,16 @@ func (t *Table[T]) readLeniently(found []*Pattern[T], q query, own *Pattern[T], 
 		}
 	}
 	return found
+}
+
+// isFolded reports whether s is ASCII with no capital, which Fold leaves as it is.
+func isFolded(s string) bool {
+	for i := range len(s) {
+		if c := s[i]; c >= utf8.RuneSelf || 'A' <= c && c <= 'Z' {
+			return false
+		}
+	}
+	return true
 }
 
 // Fold gives one spelling to all the strings that differ only in case.

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -25,6 +26,8 @@ type Table[T any] struct {
 	mux     *http.ServeMux
 	texts   []string
 	hosts   bool // some pattern names one
+
+	capitals bool // folding may change some pattern
 }
 
 // Ignores says what the application's router ignores in a path.
@@ -38,17 +41,26 @@ type Ignores struct {
 type Pattern[T any] struct {
 	Value T
 
-	shape   string // a letter for each segment: l for a literal, w for a wildcard
-	subtree bool
+	// A pattern that names a host wins over all that do not. If it Inherits, Match also
+	// returns any of those that Restricts and is not simply wider.
+	Inherits, Restricts bool
+
+	scope
+	shape    string   // a letter for each segment: l for a literal, w for a wildcard
+	literals []string // for each segment, decoded; empty for a wildcard
+	subtree  bool
 }
+
+// Method returns the pattern's method, or "" if it takes any.
+func (p *Pattern[T]) Method() string { return p.method }
 
 // OnePath reports whether the pattern matches only one path.
 func (p *Pattern[T]) OnePath() bool { return !strings.Contains(p.shape, "w") && !p.subtree }
 
-// A tree holds the patterns of one host and method, either of which may be empty.
+// A tree holds the patterns of one scope.
 type tree[T any] struct {
-	host, method string
-	root         *node[T]
+	scope
+	root *node[T]
 }
 
 // rank orders trees as ServeMux tries them: by host, then by method, with HEAD
@@ -90,9 +102,10 @@ func (t *Table[T]) Add(text string, value T) (*Pattern[T], error) {
 		t.folded = cmp.Or(t.folded, new(Table[T]))
 		place := t.folded.place(text, new(Pattern[T]), func(segment string) string { return Fold(Unescape(segment)) })
 		if *place != nil {
-			return nil, fmt.Errorf("%.200q: differs from an earlier pattern only in case, which the router ignores; keep one", text)
+			return nil, fmt.Errorf("%.200q: differs from an earlier pattern only in case, which many routers ignore; keep one, or set router_ignores: [suffix, tail]", text)
 		}
 		*place = p
+		t.capitals = t.capitals || slices.ContainsFunc(p.literals, func(s string) bool { return !isFolded(s) })
 	}
 	return p, nil
 }
@@ -102,8 +115,9 @@ func (t *Table[T]) Add(text string, value T) (*Pattern[T], error) {
 func (t *Table[T]) place(text string, p *Pattern[T], spell func(string) string) **Pattern[T] {
 	method, host, path := split(text)
 	n := t.root(host, method)
+	p.scope = scope{host, method}
 	for segment := range strings.SplitSeq(path, "/") {
-		kind := "l"
+		kind, literal := "l", ""
 		switch {
 		case segment == "" || segment[0] == '{' && strings.HasSuffix(segment, "...}"):
 			p.subtree = true
@@ -116,9 +130,9 @@ func (t *Table[T]) place(text string, p *Pattern[T], spell func(string) string) 
 			}
 			n = n.wildcard
 		default:
-			n = n.literal(spell(segment))
+			n, literal = n.literal(spell(segment)), Unescape(segment)
 		}
-		p.shape += kind
+		p.shape, p.literals = p.shape+kind, append(p.literals, literal)
 		t.deepest = max(t.deepest, len(p.shape))
 	}
 	return &n.here
@@ -133,6 +147,9 @@ func split(text string) (method, host, path string) {
 	return method, host, path
 }
 
+// otherRouters finds the syntax of regular expressions, and of other routers' wildcards.
+var otherRouters = regexp.MustCompile(`[\^|\\<>\[\]]|\$$|\.\+|/\.\.\.$`)
+
 // check also rejects what ServeMux would accept and then never match as meant.
 func (t *Table[T]) check(text string) error {
 	method, host, path := split(text)
@@ -143,6 +160,14 @@ func (t *Table[T]) check(text string) error {
 		return errors.New(":name is not a wildcard here; write {name}, or %3A for a colon")
 	case strings.Contains(path, "?"):
 		return errors.New("a pattern cannot match the query; remove it")
+	case strings.ContainsAny(path, " \t") || strings.Contains(path, ",/") || strings.HasSuffix(path, ","):
+		return errors.New("the space or comma would be part of the path; make each pattern an item of the list, or write %20 or %2C")
+	case strings.Contains(path, "#"):
+		return errors.New("clients do not send a #fragment; remove it, or write %23")
+	case otherRouters.MatchString("/" + path):
+		return errors.New("this would be matched letter for letter; write {name} for a segment and end with / for a subtree, or percent-encode the character")
+	case strings.ContainsAny(method, "|,"):
+		return errors.New("a pattern has one method; write a pattern for each, or leave the method out to match them all")
 	case method != strings.ToUpper(method):
 		return errors.New("methods are case-sensitive; write it in upper case")
 	case host != bareHost(host) || host != strings.ToLower(host):
@@ -183,7 +208,7 @@ func (t *Table[T]) root(host, method string) *node[T] {
 		}
 	}
 	root := new(node[T])
-	t.trees = append(t.trees, tree[T]{host, method, root})
+	t.trees = append(t.trees, tree[T]{scope{host, method}, root})
 	slices.SortStableFunc(t.trees, func(a, b tree[T]) int { return a.rank() - b.rank() })
 	t.hosts = t.hosts || host != ""
 	return root

@@ -10,7 +10,6 @@ type Wildcard struct {
 	Name string
 
 	index int  // of its segment
-	last  bool // nothing follows it in the pattern but a slash
 	rest  bool // it takes all the segments from there on
 }
 
@@ -21,7 +20,7 @@ func Wildcards(text string) (all []Wildcard) {
 	for i, segment := range segments {
 		if name, ok := strings.CutPrefix(segment, "{"); ok {
 			name, rest := strings.CutSuffix(strings.TrimSuffix(name, "}"), "...")
-			all = append(all, Wildcard{name, i, i == len(segments)-1, rest})
+			all = append(all, Wildcard{name, i, rest})
 		}
 	}
 	return all
@@ -43,7 +42,7 @@ func (w Wildcard) Value(u *url.URL, ignores Ignores) (value string, ok bool) {
 	if value = Unescape(value); w.rest {
 		value = strings.TrimSuffix(value+"/"+Unescape(path), "/")
 	}
-	if name := strings.LastIndexByte(value, '/') + 1; ignores.Suffix && w.last {
+	if name := strings.LastIndexByte(value, '/') + 1; ignores.Suffix && (w.rest || path == "") {
 		bare, _, _ := strings.Cut(value[name:], ".")
 		value = value[:name] + bare
 	}

@@ -42,9 +42,6 @@ func otherSections(f config.File) (names []string) {
 }
 
 func (s Settings) fillDefaults(c *httpguard.Config) {
-	if c.RouterIgnores == nil {
-		c.RouterIgnores = []httpguard.Leniency{httpguard.IgnoresSuffix, httpguard.IgnoresCase, httpguard.IgnoresTail}
-	}
 	if s.ForwardAuth && c.TrustedProxies == nil && c.TrustedProxyFiles == nil {
 		c.TrustedProxies = []string{"127.0.0.1", "::1"}
 	}

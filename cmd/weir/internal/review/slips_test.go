@@ -8,12 +8,8 @@ import (
 	"testing"
 )
 
-func TestSlipsAndLossesDrawAWarning(t *testing.T) {
-	const key = "limits: [{name: key, by: identity.key, rate: 9/s}]"
+func TestSlipsAndHiddenPlansDrawAWarning(t *testing.T) {
 	match := func(pattern string) string { return fmt.Sprintf("http: {routes: [{name: r, match: [%q]}]}", pattern) }
-	inside := func(outer, inner string) string {
-		return "http: {routes: [{name: api, " + outer + "}, {name: x, " + inner + "}]}"
-	}
 	plan := func(terms string) string {
 		return "http: {routes: [{name: r, match: [/r], limits: [{name: k, by: identity.key, rate: 9/s, " + terms + "}]}]}"
 	}
@@ -21,24 +17,8 @@ func TestSlipsAndLossesDrawAWarning(t *testing.T) {
 		match("POST api/login"):       `write "POST /api/login"`,
 		match("v1.0/login"):           "read as a host",
 		match("PSOT /login"):          "no known method",
-		match("GET|POST /login"):      "no known method",
-		match("POST /a, /b"):          "space or comma",
-		match("/users/<id>"):          "letter for letter",
-		match("/login$"):              "letter for letter",
-		match("/app#login"):           "fragment",
 		match("api.example.com/{$}"):  "",
 		match("GET /a/{id}/{any...}"): "",
-
-		inside("match: [/api/], "+key, "match: [/api/x], max_body: 9MiB"):                                 "add use: [key]",
-		inside("match: ['/{v}/x'], "+key, "match: [POST /api/x]"):                                         "add use: [key]",
-		inside("match: [/api/], "+key, "match: [/api/x/], limits: [{name: a, by: address, window: 1/h}]"): "add use: [key]",
-		inside("match: [/api/], allow: [10.0.0.1]", "match: [/api/x]"):                                    "out of its allow list",
-		inside("match: [/api/], "+key, "match: [/api/x], use: [key]"):                                     "",
-		inside("match: [GET /api/], "+key, "match: [POST /api/x]"):                                        "",
-		inside("match: [/api/], "+key, "match: [/api]"):                                                   "",
-		inside("match: [/api/], "+key, "match: [/api/x], preset: health"):                                 "",
-
-		"grpc: {routes: [{name: a, match: [/s.S/], " + key + "}, {name: b, match: [/s.S/M], cost: 2}]}": "add use: [key]",
 
 		plan("plans: {pro: {rate: 1000/s}}"):                     `plans.pro: 1000/s is more than the 200/s that "address" allows`,
 		plan("concurrency: 9, plans: {pro: {concurrency: 600}}"): "600 in flight",
