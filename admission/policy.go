@@ -255,8 +255,8 @@ const (
 	// the count, nearly all of it at one moment.
 	Fixed Kind = "fixed"
 
-	// Sliding also counts the window before, for as much as a period that ends now
-	// overlaps it. A span of d, up to a period, sees at most count × (1 + d/period).
+	// Sliding counts what was spent in the period that ends now. It never refuses a
+	// key that is under the count, and admits at most a tenth more.
 	Sliding Kind = "sliding"
 
 	// Calendar is a day, a week from Monday or a [budget.Month], in the limit's Timezone.

@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/internal/plan"
 	"github.com/weir/weir/internal/screen"
+	"github.com/weir/weir/internal/tracker"
 	"github.com/weir/weir/keying"
 )
 
@@ -30,28 +31,32 @@ func (pr Protocol) Resolve(p Policy) (Policy, error) {
 // what the old policy allowed until they have drained.
 func (p Policy) MaxBytes() int64 {
 	var bytes int64
-	maxKeys := p.maxKeys()
-	even := plan.EvenRoom(p.Keys, maxKeys)
-	for _, stated := range maxKeys {
-		room := even
-		room.Keys = cmp.Or(stated, even.Keys)
-		bytes += room.Bytes()
+	even := plan.EvenRoom(p.Keys, p.maxKeys())
+	for _, l := range p.keyedLimits() {
+		room, kind := even, tracker.Fixed
+		room.Keys = cmp.Or(l.MaxKeys, even.Keys)
+		if l.Kind == Sliding {
+			kind = tracker.Sliding
+		}
+		bytes += room.Bytes(kind)
 	}
 	return bytes
 }
 
 // maxKeys returns the MaxKeys of each keyed limit.
 func (p *Policy) maxKeys() (all []int) {
+	for _, l := range p.keyedLimits() {
+		all = append(all, l.MaxKeys)
+	}
+	return all
+}
+
+func (p *Policy) keyedLimits() []Limit {
 	limits := slices.Clone(p.Limits)
 	for _, r := range p.Routes {
 		limits = append(limits, r.Limits...)
 	}
-	for _, l := range limits {
-		if l.By != ByGlobal {
-			all = append(all, l.MaxKeys)
-		}
-	}
-	return all
+	return slices.DeleteFunc(limits, func(l Limit) bool { return l.By == ByGlobal })
 }
 
 // A resolver spells out a policy's defaults, and restates it for the compiler.

@@ -38,7 +38,12 @@ type StoreStats struct {
 	Errors  uint64 `json:"errors"`  // calls that failed or timed out
 	Outages uint64 `json:"outages"` // the times that a server went down
 
+	// Lost counts the charges and refunds that will never reach the server: those of a
+	// key for which the cache had no room, and those left when the store was closed.
+	Lost uint64 `json:"lost"`
+
 	// The cache of grants, refusals and slots.
 	Keys    int `json:"keys"`
 	MaxKeys int `json:"max_keys"`
+	Backlog int `json:"backlog"` // keys that wait for a server that is down
 }

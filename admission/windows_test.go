@@ -4,10 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/testkit/testwindow"
 )
 
 func window(count int, per time.Duration, kind admission.Kind) admission.Limit {
@@ -25,63 +24,28 @@ func TestASlidingWindowHasNoEdgeToExploit(t *testing.T) {
 	}
 }
 
-// The model keeps every admitted request, and weighs them afresh for each decision.
-func TestASlidingWindowAgreesWithItsModelAndKeepsItsBound(t *testing.T) {
-	const period = time.Minute
-	type spent struct {
-		at, window time.Duration
-		cost       int
+func TestASlidingWindowRefusesNobodyUnderItsCount(t *testing.T) {
+	for _, c := range []struct {
+		count, burst int
+		every        time.Duration
+	}{{1000, 150, 10100 * time.Millisecond}, {1000, 150, 10 * time.Second}, {2, 1, 31500 * time.Millisecond}} {
+		r := newRig(t, limits(window(c.count, time.Minute, admission.Sliding)))
+		for range 120 {
+			want(t, "admitted", r.admits(c.burst, from(alice)), c.burst)
+			r.clock.Advance(c.every)
+		}
 	}
-	rapid.Check(t, func(rt *rapid.T) {
-		count := rapid.IntRange(1, 40).Draw(rt, "count")
-		r := newRig(t, limits(window(count, period, admission.Sliding)))
-		var log []spent
-		admits := func(now time.Duration, cost int) (start time.Duration, ok bool) {
-			start = now
-			if len(log) > 0 {
-				if last := log[len(log)-1].window; now < last+2*period {
-					start = now - (now-last)%period
-				}
-			}
-			weight := time.Duration(cost) * period
-			for _, s := range log {
-				switch s.window {
-				case start:
-					weight += time.Duration(s.cost) * period
-				case start - period:
-					weight += time.Duration(s.cost) * (start + period - now)
-				}
-			}
-			return start, weight <= time.Duration(count)*period
-		}
-		for range 60 {
-			r.clock.Advance(rapid.SampledFrom([]time.Duration{0, 0, 1, time.Second, 7 * time.Second, period / 2, period - 1, period, 2 * period}).Draw(rt, "pause"))
-			now, req := r.clock.Elapsed(), from(alice)
-			req.Cost = rapid.IntRange(1, count).Draw(rt, "cost")
-			d := r.ask(req)
-			start, ok := admits(now, req.Cost)
-			if d.Admitted() != ok {
-				rt.Fatalf("at %v: %+v, but the model says %v", now, d, ok)
-			}
-			if ok {
-				log = append(log, spent{now, start, req.Cost})
-				continue
-			}
-			_, early := admits(now+d.RetryAfter-1, req.Cost)
-			if _, then := admits(now+d.RetryAfter, req.Cost); early || !then {
-				rt.Fatalf("at %v: %v is not the wait", now, d.RetryAfter)
-			}
-		}
-		for i, first := range log {
-			sum := 0
-			for _, s := range log[i:] {
-				sum += s.cost
-				if span := s.at - first.at; span <= period && time.Duration(sum)*period > time.Duration(count)*(period+span) {
-					rt.Fatalf("%d admitted in the %v from %v", sum, span, first.at)
-				}
-			}
-		}
-	})
+}
+
+func TestASlidingWindowAgreesWithALogOfTimes(t *testing.T) {
+	for seed := range uint64(60) {
+		testwindow.Check(t, seed, func(count int) testwindow.Subject {
+			l := window(count, testwindow.Period, admission.Sliding)
+			l.Unit = "tokens"
+			r := newRig(t, limits(l))
+			return testwindow.Subject{Gates: []*admission.Gate{r.Gate}, Pass: r.clock.Advance}
+		})
+	}
 }
 
 func TestACalendarWindowEndsAtMidnightInItsZone(t *testing.T) {

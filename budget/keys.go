@@ -14,8 +14,8 @@ const None = -1
 // cap. A policy file spells it "auto".
 const Auto = -2
 
-// Keys bounds a key table. A key takes 42 bytes, and a table starts empty and
-// grows as it must.
+// Keys bounds a key table. A key takes 42 bytes, or up to 440 in a sliding window.
+// A table starts empty and grows as it must.
 type Keys struct {
 	// Max is the most keys tracked at once; by default 1,048,576. A few
 	// newcomers find no room from about 95% of Max on.

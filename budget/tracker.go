@@ -24,8 +24,8 @@ type Config struct {
 	// key's first charge. A span of that length may see twice the count.
 	Window Rate
 
-	// Sliding has the Window count the one before too, for as much as a period that
-	// ends now overlaps it.
+	// Sliding has the Window count what was spent in the period that ends now. It never
+	// refuses a key that is under the count, and admits at most a tenth more.
 	Sliding bool
 
 	// Concurrency caps the requests that a key has in flight.

@@ -270,9 +270,12 @@ func TestDecisionsDoNotAllocate(t *testing.T) {
 	want(t, "allocations", testing.AllocsPerRun(100, func() { l.Allow(alice) }), 0)
 }
 
-func TestASlidingWindowLetsGoOfTheLastOneGradually(t *testing.T) {
+func TestASlidingWindowCountsEachTokenForAPeriod(t *testing.T) {
 	l := newLimiter(t, budget.Config{Window: budget.PerMinute(100), Sliding: true})
-	want(t, "at first", l.admits(alice, 200), 100)
-	l.Advance(75 * time.Second)
-	want(t, "a quarter into the next window", l.admits(alice, 200), 25)
+	want(t, "at first", l.admits(alice, 25), 25)
+	l.Advance(30 * time.Second)
+	want(t, "half a period later", l.admits(alice, 200), 75)
+	l.Advance(45 * time.Second)
+	want(t, "once the first have passed", l.admits(alice, 200), 25)
+	want(t, "allocations", testing.AllocsPerRun(100, func() { l.Advance(time.Second); l.Allow(alice) }), 0)
 }

@@ -143,7 +143,7 @@ func WithKey(key func(*http.Request) string) admission.Option {
 		func(s *limitSettings) { s.key = key })
 }
 
-// WithSlidingWindow makes [Limit] count the window before too, so that a client
+// WithSlidingWindow makes [Limit] count the period that ends now, so that a client
 // cannot spend two windows' worth where they meet; see [admission.Sliding].
 func WithSlidingWindow() admission.Option {
 	return limitOption("WithSlidingWindow", "set a limit's Kind (kind: sliding)",

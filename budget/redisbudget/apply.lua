@@ -6,9 +6,10 @@
 -- Up to 64 bytes a value, the server keeps a hash in its compact form.
 local STATE, STATE_SIZE, HOLDER, HOLDER_SIZE = '<dddddddI4I4', 64, '<ddI4I4I4', 28
 local SLIDING, CALENDAR = 1, 2
+local MAX_ENTRIES, RECEIPT_LIFE = 20, 3600e6 -- as in packages tracker and ledger
 local key, holder, op = KEYS[1], ARGV[1], ARGV[2]
 local seq, kind, period, count, size, slots, failures, ban, lease, grantLife, from, firstEnd, secondEnd,
-  touch, reset, returned, window, late, lateWindow, owed, held, ahead, tried, lenient,
+  touch, reset, returned, window, lates, capped, owed, held, ahead, tried, lenient,
   costs = struct.unpack('<dddddddddddddddddddddddd', op)
 local max, min = math.max, math.min
 
@@ -20,7 +21,7 @@ if kind == CALENDAR and (now < from or now >= secondEnd) then
   return redis.error_reply('WEIRCLOCK ' .. time[1])
 end
 
-local stored = redis.pcall('HMGET', key, 's', holder, 'w')
+local stored = redis.pcall('HMGET', key, 's', holder, 'w', 'h')
 if stored.err and not string.find(stored.err, 'WRONGTYPE', 1, true) then
   return stored
 elseif stored.err or stored[1] and #stored[1] ~= STATE_SIZE then
@@ -29,33 +30,78 @@ elseif stored.err or stored[1] and #stored[1] ~= STATE_SIZE then
 end
 
 local debt, since, per, banned, lent, sweep, kept, regain, busy = 0, now, period, 0, 0, now + lease, 0, count, 0
-local last, mine, admitted, granted, _ = 0, 0, 0, 0, nil
+local last, leased, mine, admitted, granted, _ = 0, 0, 0, 0, 0, nil
 local shape, previous = 0, 0
 if stored[1] then
   debt, since, per, banned, lent, sweep, kept, regain, busy = struct.unpack(STATE, stored[1])
   if stored[2] and #stored[2] == HOLDER_SIZE then
-    last, _, mine, admitted, granted = struct.unpack(HOLDER, stored[2])
+    last, leased, mine, admitted, granted = struct.unpack(HOLDER, stored[2])
   end
-  -- Field w makes a window a sliding or a calendar one. It has the form of a holder
-  -- with no slots.
+  -- Field w makes a window a calendar one, or a sliding one of the older form. It is
+  -- laid out as a holder with no slots.
   if stored[3] and #stored[3] == HOLDER_SIZE and regain == 0 then
     previous, _, _, shape = struct.unpack(HOLDER, stored[3])
   end
 end
 
--- The debt has come down at the pace it was last charged at. A clock that has
--- stepped back pays nothing off.
-if regain > 0 and now > since then
-  debt, since = max(debt - (now - since) * regain / per, 0), now
-elseif shape == SLIDING and now >= since + per then
-  previous, debt, since = now < since + 2 * per and debt or 0, 0, since + per
-elseif regain == 0 and now >= since + per then
-  debt = 0
+-- A sliding window's history is a time and tokens for each entry, oldest first. Type
+-- history in package tracker explains it. The tokens add up to the debt.
+local history, changed = {}, false
+
+local function record(tokens, at)
+  local n = #history
+  debt = debt + tokens
+  local full = n == 2 * MAX_ENTRIES
+  if tokens == 0 then
+    return
+  elseif n > 0 and (at <= history[n - 1] or full and history[n] + tokens <= debt / 10) then
+    history[n] = history[n] + tokens
+    return
+  elseif full then
+    local best = 2
+    for i = 4, n - 2, 2 do
+      best = history[i] + history[i + 2] < history[best] + history[best + 2] and i or best
+    end
+    history[best] = history[best] + table.remove(history, best + 2)
+    table.remove(history, best + 1)
+    n = n - 2
+  end
+  history[n + 1], history[n + 2] = at, tokens
 end
 
--- The tokens of a sliding window's previous one that still count.
-local function carried()
-  return previous > 0 and math.ceil(previous * min(since + per - now, per) / per) or 0
+local function dropPast()
+  while history[1] and history[1] + per <= now do
+    table.remove(history, 1)
+    debt = debt - table.remove(history, 1)
+  end
+end
+
+-- The debt has come down at the pace it was last charged at. A clock that has
+-- stepped back pays nothing off.
+if regain > 0 then
+  if now > since then
+    debt, since = max(debt - (now - since) * regain / per, 0), now
+  end
+elseif shape == SLIDING then
+  -- The older form has only the sums of two windows. Each is spread over its own.
+  local sums = { previous, debt }
+  debt = 0
+  for w = 1, 2 do
+    for i = 1, MAX_ENTRIES do
+      local at = math.floor(since + (w - 2 + i / MAX_ENTRIES) * per)
+      if at + per > now then
+        record(math.floor(sums[w] * i / MAX_ENTRIES) - math.floor(sums[w] * (i - 1) / MAX_ENTRIES), min(at, now))
+      end
+    end
+  end
+  since, changed = now, true
+elseif stored[1] and stored[4] and #stored[4] % 16 == 0 and #stored[4] <= 16 * MAX_ENTRIES then
+  history = { struct.unpack('<' .. string.rep('d', #stored[4] / 8), stored[4]) }
+  history[#history] = nil -- the offset that unpack ends with
+  shape, since = SLIDING, now
+  dropPast()
+elseif now >= since + per then
+  debt = 0
 end
 
 -- Another plan or policy takes the debt over in tokens. A window keeps its start if
@@ -65,8 +111,14 @@ local function convert()
   if period == 0 or per == length and regain == count and shape == kind then
     return false
   end
-  debt, previous = debt + carried(), 0
-  if kind == CALENDAR or count + regain == 0 and per == length then
+  if kind == SLIDING then
+    per, since = length, now
+    if shape ~= SLIDING then
+      debt = math.ceil(debt)
+      history = debt > 0 and { now, debt } or {}
+    end
+    dropPast()
+  elseif kind == CALENDAR or count + regain == 0 and per == length then
     debt = math.ceil(debt)
   elseif count + regain + shape + kind > 0 then
     debt, since = count > 0 and debt or math.ceil(debt), now
@@ -74,6 +126,7 @@ local function convert()
     debt = 0
   end
   per, regain, shape = length, count, kind
+  history = shape == SLIDING and history or {}
   return true
 end
 
@@ -82,72 +135,92 @@ local function paid(room)
   local wait = per
   if regain > 0 then
     wait = (debt - room) * per / regain
-  elseif shape == SLIDING and debt > room then
-    wait = 2 * per - room * per / debt
-  elseif previous > 0 then
-    wait = per - (room - debt) * per / previous
+  elseif shape == SLIDING then
+    local rest, i = debt, 0
+    while rest > room and i < #history do
+      i = i + 2
+      wait, rest = history[i - 1] + per - since, rest - history[i]
+    end
   end
   return since + min(wait, 3.2e15)
 end
 
 local function giveBack(tokens, to)
-  if to == (regain == 0 and since or 0) then
+  if shape == SLIDING then
+    local i = #history
+    while i > 0 and history[i - 1] > to do
+      i = i - 2
+    end
+    if i > 0 then
+      tokens = min(tokens, history[i])
+      debt, history[i] = debt - tokens, history[i] - tokens
+      if history[i] == 0 then
+        table.remove(history, i)
+        table.remove(history, i - 1)
+      end
+    end
+  elseif to == (regain == 0 and since or 0) then
     debt = max(debt - tokens, 0)
-  elseif to == since - per then
-    previous = max(previous - tokens, 0)
   end
 end
 
-local changed = false
+local refunds = costs
+costs = costs + 16 * lates
 if seq > last then
   admitted, granted = 0, 0
 
-  -- Drop the holders whose leases have lapsed, at most ten times a lease.
+  -- Free the slots whose leases have lapsed, at most ten times a lease. While there is
+  -- a debt the receipts stay, for a holder that is cut off and will repeat its op.
   if now >= sweep then
     local fields, soonest = redis.call('HGETALL', key), now + lease
     busy, mine, changed = 0, 0, true
     for i = 1, #fields, 2 do
-      local name, n, lapses = fields[i], 0, 0
+      local name, number, lapses, n, requests, tokens = fields[i], 0, 0, 0, 0, 0
       if #fields[i + 1] == HOLDER_SIZE then
-        _, lapses, n = struct.unpack(HOLDER, fields[i + 1])
+        number, lapses, n, requests, tokens = struct.unpack(HOLDER, fields[i + 1])
       end
-      if lapses > now then
+      if name == 's' or name == 'w' or name == 'h' then -- no holder
+      elseif lapses > now then
         busy, soonest = busy + n, min(soonest, lapses)
         mine = name == holder and n or mine
-      elseif name ~= 's' then
+      elseif debt == 0 or lapses + RECEIPT_LIFE <= now then
         redis.call('HDEL', key, name)
+      elseif n > 0 then
+        redis.call('HSET', key, name, struct.pack(HOLDER, number, lapses, 0, requests, tokens))
       end
     end
     sweep = max(soonest, now + lease / 10)
   end
 
   if reset == 1 then
-    debt, previous, banned = 0, 0, 0
+    debt, history, banned = 0, {}, 0
   end
   giveBack(returned, window)
-  giveBack(late, lateWindow)
+  for i = 0, lates - 1 do
+    giveBack(struct.unpack('<dd', op, refunds + 16 * i))
+  end
 
   -- Only a request converts what is stored: a look at a faster pace would forgive it.
   local asks = costs <= #op or owed > 0 or tried > 0
-  if debt + previous == 0 then
+  if debt == 0 then
     since = now
   end
   if asks and convert() and debt > 0 then
     changed = true
   end
-  if debt + previous == 0 then
+  if debt == 0 then
     since = now
   end
-  debt = min(max(debt + owed, 0), shape == SLIDING and 2 ^ 40 - 1 or 2 ^ 52)
+  local before = debt
+  debt = min(debt + owed, capped == 1 and max(debt, size) or 2 ^ 52)
   busy = max(busy - mine, 0) + held
 
   local holds = (slots > 0 or failures == 1) and 1 or 0
-  local room = size - carried()
   local barred = period > 0 and ban > 0 and banned > now
   while costs <= #op do
     local cost, rest = struct.unpack('<d', op, costs)
     local needs = max(cost, 1)
-    if barred or period > 0 and debt + failures * busy > room - needs or slots > 0 and busy >= slots then
+    if barred or period > 0 and debt + failures * busy > size - needs or slots > 0 and busy >= slots then
       tried = lenient == 1 and tried or needs
       break
     end
@@ -155,20 +228,28 @@ if seq > last then
     admitted, held, costs = admitted + 1, held + holds, rest
   end
   -- A ban outlasts the wait, so that a refusal during the wait cannot start another.
-  if tried > 0 and period > 0 and ban > 0 and not barred and debt > room - tried then
+  if tried > 0 and period > 0 and ban > 0 and not barred and debt > size - tried then
     banned, changed = max(now + ban, math.ceil(paid(size - tried))), true
   end
 
-  -- A window's tokens do not come back, so its grants shrink as it runs out.
+  -- A window's tokens do not come back, so its grants shrink as it runs out. A sliding
+  -- one grants only from its first half.
   if ahead > 0 and costs > #op then
+    local room = shape == SLIDING and size / 2 or size
     granted = max(min(ahead, math.floor((room - debt) / (count > 0 and 1 or 4))), 0)
     if granted > 0 then
       debt, lent = debt + granted, now + grantLife
     end
   end
 
+  if shape == SLIDING then
+    local tokens = debt - before
+    debt = before
+    record(tokens, now)
+  end
+
   -- The holder's field is its lease and its receipt. A plain refusal needs neither.
-  local signs = owed ~= 0 or admitted + granted + returned + late + held + mine + reset + touch > 0
+  local signs = owed + admitted + granted + returned + lates + held + mine + reset + touch > 0
   if signs or changed then
     kept = signs and max(kept, now + lease) or kept
     local state = struct.pack(STATE, debt, since, per, banned, lent, min(sweep, now + lease), kept, regain, busy)
@@ -177,21 +258,39 @@ if seq > last then
     else
       redis.call('HSET', key, 's', state)
     end
-    if shape > 0 then
-      redis.call('HSET', key, 'w', struct.pack(HOLDER, previous, since + (shape == SLIDING and 2 or 1) * per, 0, shape, 0))
+    if shape == CALENDAR then
+      redis.call('HSET', key, 'w', struct.pack(HOLDER, 0, since + per, 0, shape, 0))
     elseif stored[3] then
       redis.call('HDEL', key, 'w')
     end
+    if history[1] then
+      redis.call('HSET', key, 'h', struct.pack('<' .. string.rep('d', #history), unpack(history)))
+    elseif stored[4] then
+      redis.call('HDEL', key, 'h')
+    end
     mine, changed = held, true
   end
+else
+  changed = false
 end
 
 if changed or stored[1] and redis.call('PTTL', key) == -1 then
-  redis.call('PEXPIREAT', key, math.ceil(max(debt + previous > 0 and paid(0) or 0, banned, kept) / 1000))
+  redis.call('PEXPIREAT', key, math.ceil(max(debt > 0 and paid(0) or 0, banned, kept) / 1000))
 end
 
 convert() -- for the reply alone
-local windowed = regain == 0 and debt + previous > 0
-return struct.pack('<ddddddddd', admitted, granted, debt, windowed and since or 0,
-  windowed and count == 0 and since + per - now or 0, max(banned - now, 0), max(lent - now, 0), max(busy - mine, 0),
-  previous)
+local current = regain == 0 and debt > 0 and (history[#history - 1] or since) or 0
+local charged = current
+if seq <= last and current > 0 then -- it was applied when its lease began
+  local applied = math.floor(leased - lease + 0.5)
+  charged = shape == SLIDING and applied or applied >= since and since or 0
+end
+local reply = struct.pack('<dddddddd', admitted, granted, debt, charged,
+  current > 0 and count == 0 and current + per - now or 0, max(banned - now, 0), max(lent - now, 0), max(busy - mine, 0))
+if history[1] then
+  for i = 1, #history, 2 do
+    history[i] = max(now - history[i], 0)
+  end
+  reply = reply .. struct.pack('<' .. string.rep('d', #history), unpack(history))
+end
+return reply

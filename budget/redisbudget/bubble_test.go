@@ -29,6 +29,7 @@ type world struct {
 	trip   time.Duration // of each call
 	jitter time.Duration // the most by which a call sets out later, so that calls overtake
 	down   atomic.Bool
+	deaf   atomic.Bool // the server applies ops, but its replies are lost
 
 	// The clients and their sockets stay outside the bubble. Its clock stands still
 	// while they work, since these channels were made outside too.
@@ -48,7 +49,7 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) {
 	w := &world{server: testredis.Start(t), jobs: make(chan func()), done: make(chan struct{})}
 	w.client = w.connect(t, "apply.lua", nil)
 	w.firstRelease = w.connect(t, "testdata/v1.lua", asReleased)
-	w.secondRelease = w.connect(t, "testdata/v1-windows.lua", nil)
+	w.secondRelease = w.connect(t, "testdata/v1-windows.lua", slices.Clone)
 	go func() {
 		for job := range w.jobs {
 			job()
@@ -59,7 +60,7 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w.t = t
 		time.Sleep(time.Until(epoch))
-		defer pass(time.Second)
+		defer w.mend()
 		test(t, w)
 	})
 }
@@ -94,7 +95,15 @@ func (w *world) connect(t *testing.T, file string, adapt func([]byte) []byte) *r
 }
 
 func (wire) DialHook(next redis.DialHook) redis.DialHook          { return next }
-func (wire) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+// ProcessHook gets only the question about eviction.
+func (w wire) ProcessHook(redis.ProcessHook) redis.ProcessHook {
+	return func(_ context.Context, cmd redis.Cmder) (err error) {
+		w.jobs <- func() { err = w.server.Admin.Process(context.Background(), cmd) }
+		<-w.done
+		return err
+	}
+}
 
 func (w wire) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(_ context.Context, cmds []redis.Cmder) error {
@@ -117,16 +126,22 @@ func (w wire) run(cmd *redis.Cmd, holder []byte) {
 		return
 	}
 	args, now := cmd.Args(), time.Now().Add(w.skew)
-	op, more := args[5].([]byte), ""
+	op := args[5].([]byte)
 	if w.adapt != nil {
-		op, more = w.adapt(op), string(make([]byte, 8))
+		op = w.adapt(op)
 	}
 	w.jobs <- func() {
 		reply, err := w.server.Admin.EvalSha(context.Background(), w.sha, []string{fmt.Sprint(args[3])}, holder, op, now.Unix(), now.Nanosecond()/1000).Text()
-		cmd.SetVal(reply + more)
+		if w.adapt != nil && err == nil {
+			reply = reply[:64] // what every release's reply begins with
+		}
+		cmd.SetVal(reply)
 		cmd.SetErr(err)
 	}
 	<-w.done
+	if w.deaf.Load() {
+		cmd.SetErr(os.ErrDeadlineExceeded)
+	}
 }
 
 // asReleased repacks an op as the first release sent it.

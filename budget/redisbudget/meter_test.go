@@ -93,9 +93,9 @@ func meterBesideOracle(t *testing.T, w *world, l admission.Limit, scale int) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// A local limit rounds a sliding window's large counts, and a bucket's large rate.
+	// A local limit rounds a bucket's large rate.
 	slack, margin := 0, time.Millisecond
-	if l.Rate.Count != 0 || l.Kind == admission.Sliding && scale > 1<<19 {
+	if l.Rate.Count != 0 {
 		slack, margin = 1+scale>>10, 5*time.Second
 	}
 	ids := []keying.Identity{
@@ -141,12 +141,12 @@ func TestASlidingWindowHasNoDoubleBurst(t *testing.T) {
 		pass(59 * time.Second)
 		a.admits(59, 59, alice)
 		pass(3 * time.Second)
-		b.admits(2, 60, alice)
-		if d := a.refuses(alice, admission.Banned); d.RetryAfter != time.Second {
-			t.Errorf("%+v, want the second in which a token comes back", d)
+		b.admits(1, 60, alice)
+		if d := a.refuses(alice, admission.Banned); d.RetryAfter != 57*time.Second {
+			t.Errorf("%+v, want the time until the 59 stop counting", d)
 		}
-		pass(time.Second)
-		a.admits(1, 2, alice)
+		pass(57 * time.Second)
+		a.admits(59, 60, alice)
 	})
 }
 
@@ -185,10 +185,10 @@ func TestACalendarWindowEndsAtMidnightOnTheServersClock(t *testing.T) {
 }
 
 func TestTheLargestCountIsExact(t *testing.T) {
-	const most = min(1<<39, math.MaxInt) // of a sliding window
+	const most = min(1<<39, math.MaxInt) // of a bucket
 	eachKindInWorld(t, most, func(t *testing.T, w *world, l admission.Limit) {
 		n := most
-		if l.Unit = "tokens"; l.Kind != admission.Sliding && l.Rate.Count == 0 {
+		if l.Unit = "tokens"; l.Rate.Count == 0 {
 			n = min(1<<50, math.MaxInt)
 			l.Window.Count = n
 		}
@@ -283,25 +283,6 @@ func TestAPlanOrACostThatComesLate(t *testing.T) {
 				}
 			}
 		}
-	})
-}
-
-func TestAnOutageFallsBackOnWhatWasSettled(t *testing.T) {
-	eachKindInWorld(t, 60, func(t *testing.T, w *world, l admission.Limit) {
-		l.Unit = "tokens"
-		a := w.instance(l)
-		a.spends(50).Settle("tokens", 10)
-		a.spends(5).Settle("tokens", 20)
-		pass(0)
-		w.down.Store(true)
-		a.cannotSpend(31)
-		a.spends(30).Settle("tokens", 25)
-		a.spends(5)
-		a.cannotSpend(0)
-		pass(0)
-		w.down.Store(false)
-		pass(time.Second)
-		a.hasLeft(30, "limit", alice, customer)
 	})
 }
 

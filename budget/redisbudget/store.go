@@ -13,6 +13,7 @@ package redisbudget
 
 import (
 	"cmp"
+	"fmt"
 	"log/slog"
 	"reflect"
 	"strings"
@@ -50,7 +51,8 @@ type Config struct {
 	Recheck time.Duration
 
 	// MaxKeys bounds the keys that this instance caches grants, refusals and
-	// slots for, at about 650 bytes each; by default 65,536.
+	// slots for, and keeps an outage's charges for, at about 700 bytes each; by
+	// default 65,536.
 	MaxKeys int
 
 	// Logger gets one line when an outage starts and one when it ends; by
@@ -97,7 +99,8 @@ type Store struct {
 
 type handle = ledger.Handle
 
-// New returns a store that uses client. It does not contact the server, so a
+// New returns a store that uses client. It refuses a server that says it evicts
+// keys. It waits up to ten Timeouts for that answer and then does without, so a
 // service can start during an outage.
 func New(client redis.UniversalClient, c Config) (*Store, error) {
 	c, err := c.resolve()
@@ -107,6 +110,9 @@ func New(client redis.UniversalClient, c Config) (*Store, error) {
 	}
 	if len(faults) > 0 {
 		return nil, faults.Err()
+	}
+	if err := checkEviction(client, 10*c.Timeout); err != nil {
+		return nil, fmt.Errorf("client: %w", err)
 	}
 	l := ledger.New(newBackend(client, c), ledger.Config{
 		Timeout: c.Timeout, Lease: c.Lease, Recheck: c.Recheck, MaxKeys: c.MaxKeys, Logger: c.Logger,

@@ -10,7 +10,7 @@ func (c *charge) budget(critical bool) ledger.Budget {
 }
 
 func (st *Stage) request(c *charge) ledger.Request {
-	return ledger.Request{Budget: c.budget(st.critical), Cost: c.cost, MayBan: st.mayBan && !c.shadow, NoWait: st.engine.Datagrams}
+	return ledger.Request{Budget: c.budget(st.critical), Cost: c.cost, MayBan: st.mayBan && !c.shadow, NoWait: st.engine.Datagrams, FailOpen: c.limit.FailOpen}
 }
 
 // askStore takes from the shared limits, if the local ones could all afford the
@@ -119,6 +119,9 @@ func (st *Stage) keepOrUndo() {
 		default:
 			if c.spec().Kind() != tracker.NoTokens && !c.spec().Failures() {
 				c.paid = c.cost
+				if c.answer.Untracked() {
+					st.engine.Store.CountLoss()
+				}
 			}
 			if c.answer.Hold != (ledger.Hold{}) {
 				c.store, st.holds = takenAndHeld, true

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/tracker"
@@ -24,10 +23,10 @@ type account struct {
 	holder  uint64
 	seq     uint64
 
-	estimates    bool  // as in its Budget
-	windowsEnded int64 // see Receipt
+	estimates bool // as in its Budget
 
 	// The server's last word.
+	hasHeard bool
 	view     view
 	window   int64
 	heard    time.Duration
@@ -44,9 +43,15 @@ type account struct {
 
 	// What the next op is to carry.
 	waiters []*waiter
-	late    Refund
-	owed    int64
+	late    []Refund
+	tab     *tab // or nil
 	tried   attempt
+
+	// What an outage has left.
+	doubt     *doubt // or nil
+	stalled   bool   // the server has not answered since it last failed to
+	stalledAt time.Duration
+	parkedIn  *lane // whose server it waits for, or nil
 
 	flying bool // queued in a lane, or sent
 	dirty  bool // there is news that no op carries yet
@@ -80,7 +85,7 @@ func (w *waiter) finish(answer Answer) {
 
 // inUse reports whether evicting the account would lose more than a memory.
 func (a *account) inUse(now time.Duration) bool {
-	return a.flying || a.tokens > 0 || a.held > 0 || now < a.leased
+	return a.flying || a.held > 0 || now < a.leased || a.hasBacklog(now)
 }
 
 func (a *account) settled() bool {
@@ -112,9 +117,63 @@ func (a *account) await(w *waiter, s *Stage) Answer {
 // schedule sees to it that an op goes out with the account's news.
 func (a *account) schedule() {
 	a.dirty = true
-	if !a.flying {
+	if a.flying {
+		return
+	}
+	ln := a.ledger.lane(a.name)
+	if a.parkedIn != ln {
+		a.unpark()
+	}
+	switch ln.park(a) {
+	case notDown:
+		a.unpark()
 		a.flying = true
-		a.ledger.lane(a.name).add(a)
+		ln.add(a)
+		return
+	case parked:
+		a.parkedIn = ln
+	case noRoom:
+		a.giveUp(a.ledger.now())
+	}
+	a.stall(a.ledger.now())
+	a.failWaiters(errDown)
+}
+
+func (a *account) unpark() {
+	if a.parkedIn != nil {
+		a.parkedIn.forget(a)
+		a.parkedIn = nil
+	}
+}
+
+func (a *account) failWaiters(err error) {
+	for _, w := range a.waiters {
+		w.finish(Answer{Err: err})
+	}
+	a.waiters = nil
+}
+
+// turnBack takes a queued account out of a lane that has gone down.
+func (a *account) turnBack() {
+	a.shard.mu.Lock()
+	defer a.shard.mu.Unlock()
+	a.flying = false
+	a.failWaiters(errDown)
+	if !a.ledger.closed.Load() {
+		a.schedule()
+	}
+}
+
+// resume sends what a parked account has kept.
+func (a *account) resume() {
+	a.shard.mu.Lock()
+	defer a.shard.mu.Unlock()
+	a.unpark()
+	if now := a.ledger.now(); a.inUse(now) {
+		a.schedule()
+	} else {
+		a.stalled = false
+		a.noteReturned(now)
 	}
 }
 
@@ -131,178 +190,7 @@ func (a *account) wakeIn(d time.Duration) {
 func (a *account) wake() {
 	a.shard.mu.Lock()
 	defer a.shard.mu.Unlock()
-	if now := a.ledger.now(); a.tokens > 0 && now >= a.expires || a.held > 0 || now < a.leased {
+	if now := a.ledger.now(); a.tokens > 0 && now >= a.expires || a.held > 0 || now < a.leased || a.stalled {
 		a.schedule()
-	}
-}
-
-// A flight is what an account must know of an op to make sense of its reply.
-type flight struct {
-	account    *account
-	takers     []*waiter // one for each of the op's costs
-	inspectors []*waiter
-	tried      attempt
-	sent       time.Duration
-}
-
-// depart moves the account's news into an op.
-func (a *account) depart(op *Op) flight {
-	a.shard.mu.Lock()
-	defer a.shard.mu.Unlock()
-	f := flight{account: a, tried: a.tried, sent: a.ledger.now()}
-	a.seq++
-	*op = Op{
-		Name: a.name, Numbers: a.numbers, Holder: a.holder, Seq: a.seq,
-		Late: a.late, Owed: a.owed, Held: a.held,
-	}
-	if a.tried.mayBan {
-		op.Tried = max(a.tried.cost, 1)
-	}
-	boarding := min(len(a.waiters), maxCosts)
-	for _, w := range a.waiters[:boarding] {
-		if w.inspects {
-			f.inspectors, op.Reset = append(f.inspectors, w), op.Reset || w.resets
-		} else {
-			f.takers, op.Costs = append(f.takers, w), append(op.Costs, w.cost)
-			op.Lenient = op.Lenient || !w.mayBan // those that may ban then ask again
-		}
-	}
-	a.waiters = slices.Delete(a.waiters, 0, boarding)
-	a.late, a.owed, a.tried, a.dirty = Refund{}, 0, attempt{}, false
-
-	if a.ledger.closed.Load() {
-		op.Held = 0
-	} else if len(op.Costs) > 0 || op.Owed > 0 {
-		op.Ahead = a.demand.ahead(&a.numbers)
-	}
-	if len(op.Costs) > 0 || op.Ahead > 0 || op.Reset || f.sent >= a.expires {
-		op.Return, a.tokens, a.expires = Refund{a.tokens, a.window}, 0, 0
-	}
-	if a.numbers.Holds() && op.Held+int64(len(op.Costs)) > 0 {
-		a.leased = f.sent + a.ledger.config.Lease
-	}
-	return f
-}
-
-// arrive takes in the reply to a flight, and sends the next op if one is due.
-func (f *flight) arrive(op *Op, r *Reply) {
-	a := f.account
-	a.shard.mu.Lock()
-	defer a.shard.mu.Unlock()
-	now := a.ledger.now()
-	renewal := a.ledger.config.Lease / 3
-	if r.Err == nil {
-		a.hear(f, op, r, now)
-	} else {
-		// The op may have been applied, so what it owed or returned is never
-		// sent again. Its slots are, being a total.
-		for _, w := range slices.Concat(f.takers, f.inspectors) {
-			w.finish(Answer{Err: r.Err})
-		}
-		if errors.Is(r.Err, errTimeout) { // those behind have waited long enough
-			for _, w := range a.waiters {
-				w.finish(Answer{Err: r.Err})
-			}
-		}
-		renewal = min(renewal, probeEvery)
-	}
-	a.waiters = slices.DeleteFunc(a.waiters, func(w *waiter) bool {
-		if !w.over && !w.inspects {
-			if answer, ok := a.answer(w.cost, w.mayBan, now); ok {
-				w.finish(answer)
-			} else if w.refusals >= maxRefusals {
-				w.finish(a.refuseAgain(w.cost, now))
-			}
-		}
-		return w.over
-	})
-	if len(a.waiters) == 0 {
-		a.waiters = nil // or every account would keep the array of its largest crowd
-	}
-	if a.tokens > 0 {
-		a.wakeIn(a.expires - now)
-	} else if a.held > 0 || now < a.leased {
-		a.wakeIn(renewal)
-	}
-	if a.shard.returning[a.name] == a && !a.returns(now) {
-		delete(a.shard.returning, a.name)
-	}
-	a.flying = false
-	if a.hasNews(now) {
-		a.schedule()
-	}
-}
-
-// hasNews reports whether anything that arose during a flight is still to be sent.
-func (a *account) hasNews(now time.Duration) bool {
-	return len(a.waiters) > 0 || a.owed != 0 || a.tried.made || a.returns(now)
-}
-
-// returns reports whether the next op may free a slot or tokens.
-func (a *account) returns(now time.Duration) bool {
-	return a.dirty && a.numbers.Holds() || a.hasRefund(now)
-}
-
-func (a *account) hasRefund(now time.Duration) bool {
-	return a.late.Tokens > 0 || a.tokens > 0 && now >= a.expires
-}
-
-func (a *account) hear(f *flight, op *Op, r *Reply, now time.Duration) {
-	n, config := &a.numbers, &a.ledger.config
-	if op.Reset {
-		a.shard.resets++
-	}
-	a.enter(r.Window)
-	a.view, a.heard, a.resets = viewOf(n, r, now), now, a.shard.resets
-	if a.owed != 0 {
-		a.view.spend(n, a.owed, now)
-	}
-	if op.Held == 0 && r.Admitted == 0 {
-		a.leased = 0
-	}
-	if r.Granted > 0 {
-		// Counted from the sending, a grant cannot outlast its window.
-		a.tokens, a.expires = a.tokens+r.Granted, f.sent+GrantLife
-		if n.Kind != tracker.Bucket {
-			a.expires = f.sent + min(GrantLife, r.Left)
-		}
-		if a.tokens > maxGrant(n) { // with what was given back meanwhile
-			a.expires = 0
-		}
-	}
-
-	// Each request sees the level as it was after its own charge.
-	var later int64
-	for _, w := range slices.Backward(f.takers[:r.Admitted]) {
-		answer := a.admit(w.cost, now)
-		answer.Level = a.view.level(n, a.tokens+later, now)
-		later += answer.tokens
-		w.finish(answer)
-	}
-	for _, w := range f.inspectors {
-		w.finish(Answer{Level: a.level(now)})
-	}
-
-	refused := f.takers[r.Admitted:]
-	for _, w := range refused {
-		if w.cost >= refused[0].cost { // the server stopped there, and a cheaper one may fit
-			w.refusals++
-		}
-	}
-	a.waiters = slices.Insert(a.waiters, 0, refused...)
-	switch {
-	case len(refused) > 0 || f.tried.made || n.Kind == tracker.Bucket && r.Granted < op.Ahead:
-		a.remember, a.paused = now+config.Recheck, now+a.pause(now)
-		if r.Lent > 0 { // some of a grant may come back
-			a.remember = min(a.remember, a.view.lent)
-		}
-		if a.estimates {
-			a.remember = min(a.remember, now+estimateMemory)
-		}
-	case r.Admitted > 0 || op.Reset:
-		a.remember, a.paused = 0, 0
-	}
-	if a.hasRefund(now) { // the reply does not count it
-		a.remember = 0
 	}
 }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/tracker"
@@ -19,7 +20,7 @@ func (l *Ledger) Owe(b Budget, n int64) {
 		name := l.backend.Name(b.Limit.Value(), b.Key)
 		a = l.open(sh, &b, name)
 		if a == nil {
-			a = l.newAccount(sh, &b, name) // outside the full cache, for this one op
+			a = l.newAccount(sh, &b, name) // outside the full cache, until the server has this
 		}
 	}
 	now := l.now()
@@ -33,24 +34,16 @@ func (l *Ledger) Owe(b Budget, n int64) {
 	}
 }
 
-func (a *account) owe(tokens int64, now time.Duration) {
-	a.owed = min(a.owed+tokens, MaxDebt)
-	a.view.spend(&a.numbers, tokens, now)
-}
-
 // A Receipt says where tokens were taken. Those with equal receipts can be given
 // back together.
 type Receipt struct {
-	from *account
-
-	// Tokens taken on credit have yet to learn their window, and so go by the
-	// account's count of the windows that it has seen end.
+	from   *account
 	window int64
-	credit bool
+	tab    *tab // in place of the window, if they were taken without the server's say
 }
 
 // Receipt returns that of an answer which has admitted.
-func (an *Answer) Receipt() Receipt { return Receipt{an.from, an.window, an.Credit} }
+func (an *Answer) Receipt() Receipt { return an.receipt }
 
 // Undo gives back all that the answer took. It does not wait.
 func (an *Answer) Undo() {
@@ -67,14 +60,10 @@ func (r Receipt) GiveBack(n int64) {
 	a.shard.mu.Lock()
 	defer a.shard.mu.Unlock()
 	now := a.ledger.now()
-	if !r.credit {
+	if r.tab != nil {
+		a.takeOff(r.tab, n, now)
+	} else {
 		a.giveBack(Refund{n, r.window}, now)
-		return
-	}
-	a.closeWindow(now)
-	if r.window == a.windowsEnded {
-		a.owe(-n, now)
-		a.schedule()
 	}
 }
 
@@ -89,7 +78,7 @@ func (a *account) giveBack(r Refund, now time.Duration) {
 		a.expires = 0
 	} else {
 		a.keepLate(r)
-		if a.late.Tokens == 0 {
+		if len(a.late) == 0 {
 			return
 		}
 	}
@@ -98,15 +87,15 @@ func (a *account) giveBack(r Refund, now time.Duration) {
 	a.schedule()
 }
 
-// keepLate notes tokens of a window that has ended. Only a sliding window still
-// counts any, and only those of the latest.
+// keepLate notes tokens of an earlier window. Only a sliding one still counts any.
 func (a *account) keepLate(r Refund) {
-	switch {
-	case a.numbers.Kind != tracker.Sliding:
-	case r.Window == a.late.Window:
-		a.late.Tokens += r.Tokens
-	case r.Window > a.late.Window:
-		a.late = r
+	if a.numbers.Kind != tracker.Sliding || r.Tokens == 0 {
+		return
+	}
+	if i := slices.IndexFunc(a.late, func(l Refund) bool { return l.Window == r.Window }); i >= 0 {
+		a.late[i].Tokens += r.Tokens
+	} else {
+		a.late = append(a.late, r)
 	}
 }
 
@@ -117,17 +106,9 @@ func (a *account) enter(window int64) {
 		return
 	}
 	if a.window != 0 {
-		a.windowsEnded++
 		a.keepLate(Refund{a.tokens, a.window})
 	}
 	a.window, a.tokens, a.expires = window, 0, 0
-}
-
-// closeWindow leaves a window that the view says has ended.
-func (a *account) closeWindow(now time.Duration) {
-	if a.window != 0 && a.view.debt.WindowEnded(int64(now)) {
-		a.enter(0)
-	}
 }
 
 // returner returns another account of the same key that is giving something back.

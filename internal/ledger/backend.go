@@ -36,11 +36,18 @@ type Op struct {
 	// applied for the Holder, and answers a repeat as it did the original.
 	Holder, Seq uint64
 
+	// Repeat says that the original failed, and that its callers have gone. Unless the
+	// server has applied that, it leaves out Reset, Costs, Ahead and Tried, and writes
+	// as for Touch, so that the original cannot arrive later and count.
+	Repeat bool
+
 	Touch bool // write even if nothing changes, to learn whether the server can
 	Reset bool // forgive the debt and lift the ban
 
-	Return, Late Refund // of the account's window, and of an earlier one
-	Owed         int64  // tokens to charge even beyond the limit; negative undoes that
+	Return Refund   // of the account's window
+	Late   []Refund // of a sliding window's earlier entries
+	Owed   int64    // tokens to charge even beyond the limit
+	Capped bool     // but not beyond it
 
 	// Held is how many slots the holder has now. Being a total, not a change,
 	// it also renews them, and mends whatever a lost op or a restart left.
@@ -64,13 +71,16 @@ type Reply struct {
 	Admitted int   // how many of the op's Costs
 	Granted  int64 // how much of its Ahead
 
-	Debt     float64       // in tokens
-	Previous int64         // spent in the window before a sliding one
-	Window   int64         // identifies the window; 0 for a bucket
-	Left     time.Duration // of the window
-	Banned   time.Duration // what is left of a ban
-	Lent     time.Duration // until every holder's grant has lapsed
-	Others   int64         // the slots of other holders
+	// Window identifies the window that the op was applied in, or the entry of a sliding
+	// one. It is 0 for a bucket, and may be for a window that has ended.
+	Window int64
+
+	Debt    float64         // in tokens
+	Entries []tracker.Entry // of a sliding window
+	Left    time.Duration   // of the window
+	Banned  time.Duration   // what is left of a ban
+	Lent    time.Duration   // until every holder's grant has lapsed
+	Others  int64           // the slots of other holders
 }
 
 // A Source is how a store is handed to a gate without exporting the ledger.

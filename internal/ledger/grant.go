@@ -22,6 +22,10 @@ const (
 	// A key with fewer requests than this in one GrantLife is quiet.
 	busyRequests = 8
 
+	// A grant counts from when it was taken, and requests may have to wait for it to
+	// come back. Both must be a small part of a sliding window.
+	minSlidingForGrants = 20 * GrantLife
+
 	// maxPause bounds how long a busy, empty bucket is left to refill.
 	maxPause = 100 * time.Millisecond
 )
@@ -30,6 +34,9 @@ const (
 // call for each request anyway, and nobody is to be banned for tokens that lie
 // unused on another instance.
 func maxGrant(n *tracker.Numbers) int64 {
+	if n.Kind == tracker.Sliding && n.Period < minSlidingForGrants {
+		return 0
+	}
 	if most := min(n.Size/grantShare, mostGranted); most > 1 && n.Ban == 0 && !n.Holds() {
 		return most
 	}
@@ -63,16 +70,25 @@ func (d *demand) ahead(n *tracker.Numbers) int64 {
 	return min(max(d.this.tokens, d.was.tokens)/2, maxGrant(n))
 }
 
-// pause returns how long a busy key leaves a bucket or a sliding window alone, if
-// that has less than a grant left.
-// A fast bucket's retry time is shorter than a round trip, so
+// pause returns how long a busy key leaves a bucket alone, if that has less than a
+// grant left. A fast bucket's retry time is shorter than a round trip, so
 // a flood would otherwise have every instance fetch tokens as they come. They
 // wait in the bucket meanwhile, which fills at most half way.
 func (a *account) pause(now time.Duration) time.Duration {
 	n := &a.numbers
 	grant := a.demand.ahead(n)
-	if gradual := n.Kind == tracker.Bucket || n.Kind == tracker.Sliding; !gradual || grant == 0 || a.view.wait(n, n.Size-grant, now) == 0 {
+	if n.Kind != tracker.Bucket || grant == 0 || a.view.wait(n, n.Size-grant, now) == 0 {
 		return 0
 	}
 	return min(a.view.wait(n, n.Size/2, now), maxPause)
+}
+
+// untilGrantsAreBack returns how long a refused request is to wait and then ask again.
+// A sliding window refuses nobody for tokens that lie unused on another instance. It
+// grants only from its first half, so this takes a burst of the other half.
+func (a *account) untilGrantsAreBack(r *Request, verdict tracker.Verdict, now time.Duration) time.Duration {
+	if a.numbers.Kind != tracker.Sliding || verdict != tracker.Spent || r.NoWait {
+		return 0
+	}
+	return max(a.view.lent-now, 0)
 }

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -40,13 +41,14 @@ type lane struct {
 	workers   int
 	lingering bool
 	strikes   int
+	parked    map[*account]struct{} // those with news for the server, while it is down
 }
 
 func (l *Ledger) lane(name string) *lane {
 	node := l.backend.Node(name)
 	ln, ok := l.lanes.Load(node)
 	if !ok {
-		ln, _ = l.lanes.LoadOrStore(node, &lane{ledger: l, node: node})
+		ln, _ = l.lanes.LoadOrStore(node, &lane{ledger: l, node: node, parked: map[*account]struct{}{}})
 	}
 	return ln.(*lane)
 }
@@ -62,10 +64,10 @@ func (ln *lane) err() error {
 	return nil
 }
 
-func (ln *lane) crowded() bool {
+func (ln *lane) queued() int {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	return len(ln.queue) >= maxBacklog
+	return len(ln.queue)
 }
 
 func (ln *lane) add(a *account) {
@@ -116,6 +118,12 @@ func (ln *lane) next() []*account {
 
 func (ln *lane) work() {
 	for batch := ln.next(); batch != nil; batch = ln.next() {
+		if ln.down.Load() || ln.ledger.stopped.Load() {
+			for _, a := range batch {
+				a.turnBack()
+			}
+			continue
+		}
 		ops, flights := make([]Op, len(batch)), make([]flight, len(batch))
 		for i, a := range batch {
 			flights[i] = a.depart(&ops[i])
@@ -124,10 +132,6 @@ func (ln *lane) work() {
 			for i := range flights {
 				flights[i].arrive(&ops[i], &replies[i])
 			}
-		}
-		if ln.down.Load() || ln.ledger.stopped.Load() {
-			land(failAll(ops, errDown))
-			continue
 		}
 		replies, inTime := ln.ledger.call(ops, ln.trips(), func(replies []Reply) {
 			ln.score(ops, replies)
@@ -183,8 +187,62 @@ func (ln *lane) outage(name string, cause error) {
 	}
 	logger.Info("weir: the shared store is back", "after", time.Since(began).Round(time.Millisecond))
 	ln.mu.Lock()
-	defer ln.mu.Unlock()
 	ln.strikes = 0
 	ln.down.Store(false)
 	l.down.Add(-1)
+	ln.mu.Unlock()
+
+	// A batch at a time, so that no request queues behind the whole backlog.
+	for batch := range slices.Chunk(ln.backlog(), maxBatch) {
+		for ln.queued() >= maxBatch {
+			time.Sleep(linger)
+		}
+		for _, a := range batch {
+			a.resume()
+		}
+	}
+}
+
+// A parking is what became of an account that has news for a lane.
+type parking uint8
+
+const (
+	notDown parking = iota
+	parked
+	noRoom // only for an account that is outside the cache, or has given way to one
+)
+
+// park keeps an account until the server is back, if it is down.
+func (ln *lane) park(a *account) parking {
+	if !ln.down.Load() {
+		return notDown
+	}
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	switch _, has := ln.parked[a]; {
+	case !ln.down.Load():
+		return notDown
+	case !has && len(ln.parked) >= ln.ledger.config.MaxKeys:
+		return noRoom
+	}
+	ln.parked[a] = struct{}{}
+	return parked
+}
+
+func (ln *lane) backlog() []*account {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	return slices.Collect(maps.Keys(ln.parked))
+}
+
+func (ln *lane) backlogSize() int {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	return len(ln.parked)
+}
+
+func (ln *lane) forget(a *account) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	delete(ln.parked, a)
 }

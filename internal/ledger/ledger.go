@@ -52,8 +52,8 @@ type Ledger struct {
 	closed  atomic.Bool // no new requests are put to the server
 	stopped atomic.Bool // nothing more is sent at all
 
-	calls, failures, outages atomic.Uint64
-	down                     atomic.Int64 // lanes whose breaker is open
+	calls, failures, outages, lost atomic.Uint64
+	down                           atomic.Int64 // lanes whose breaker is open
 }
 
 type shard struct {
@@ -111,6 +111,10 @@ func (l *Ledger) open(sh *shard, b *Budget, name string) *account {
 			sh.accounts.Get(key)
 		} else {
 			sh.accounts.Remove(key)
+			oldest.unpark()
+			if sh.returning[oldest.name] == oldest {
+				delete(sh.returning, oldest.name)
+			}
 		}
 	}
 	a := l.newAccount(sh, b, name)
@@ -168,32 +172,44 @@ func (l *Ledger) Close() {
 		}
 		sh.mu.Unlock()
 	}
-	deadline := l.now() + 2*l.config.Timeout
+	for _, ln := range l.lanes.Range {
+		pending = append(pending, ln.(*lane).backlog()...) // some may be outside the cache
+	}
+	deadline, lost := l.now()+2*l.config.Timeout, l.lost.Load()
 	for _, a := range pending {
 		for !a.settled() && l.now() < deadline {
 			time.Sleep(time.Millisecond)
 		}
+		a.shard.mu.Lock()
+		a.giveUp(l.now())
+		a.shard.mu.Unlock()
+	}
+	if n := l.lost.Load() - lost; n > 0 {
+		l.config.Logger.Warn("weir: the shared store was closed with charges that its server has not confirmed", "keys", n)
 	}
 }
 
 // Stats has the fields of admission.StoreStats.
 type Stats struct {
-	Down                   bool
-	Calls, Errors, Outages uint64
-	Keys, MaxKeys          int
+	Down                         bool
+	Calls, Errors, Outages, Lost uint64
+	Keys, MaxKeys, Backlog       int
 }
 
 // Stats reads the ledger's counters.
 func (l *Ledger) Stats() Stats {
 	s := Stats{
 		Down: l.down.Load() > 0 || l.closed.Load(), MaxKeys: l.config.MaxKeys,
-		Calls: l.calls.Load(), Errors: l.failures.Load(), Outages: l.outages.Load(),
+		Calls: l.calls.Load(), Errors: l.failures.Load(), Outages: l.outages.Load(), Lost: l.lost.Load(),
 	}
 	for i := range l.shards {
 		sh := &l.shards[i]
 		sh.mu.Lock()
 		s.Keys += sh.accounts.Len()
 		sh.mu.Unlock()
+	}
+	for _, ln := range l.lanes.Range {
+		s.Backlog += ln.(*lane).backlogSize()
 	}
 	return s
 }

@@ -24,6 +24,9 @@ type Request struct {
 	Cost   int
 	MayBan bool
 
+	// FailOpen lifts the ration that a quota has while the server is away.
+	FailOpen bool
+
 	// NoWait forbids waiting. With no grant at hand, the request is judged on
 	// the server's last word and charged in the background.
 	NoWait bool
@@ -51,8 +54,8 @@ type Answer struct {
 	Wait    time.Duration
 	Level   tracker.Level
 
-	// Err says why the server could not be asked. The verdict is then Admit,
-	// and no token was taken.
+	// Err says why the server could not be asked. The verdict is then Admit, and
+	// the server is charged later, or Unavailable.
 	Err error
 
 	// Credit says that a NoWait request was admitted without the server's say.
@@ -62,10 +65,12 @@ type Answer struct {
 	// counts it when it is back.
 	Hold Hold
 
-	from   *account
-	tokens int64
-	window int64
+	tokens  int64
+	receipt Receipt
 }
+
+// Untracked reports whether an answer that admits will never reach the server.
+func (an *Answer) Untracked() bool { return an.Err != nil && an.receipt.from == nil }
 
 // A Stage is requests that are made one after another. Once one of them has waited
 // in vain, the others do not wait.
@@ -89,6 +94,9 @@ func (l *Ledger) Recall(r *Request) Answer {
 		return Answer{}
 	}
 	answer := a.recall(cost, r.MayBan, now)
+	if a.untilGrantsAreBack(r, answer.Verdict, now) > 0 {
+		return Answer{}
+	}
 	if answer.Verdict != tracker.Admit {
 		a.demand.add(cost, now)
 	}
@@ -106,12 +114,12 @@ func (l *Ledger) Take(r *Request, s *Stage) Answer {
 	a, ok := sh.accounts.Get(r.Budget)
 	if !ok {
 		name := l.backend.Name(r.Limit.Value(), r.Key)
-		if r.NoWait && l.lane(name).crowded() {
-			return Answer{Err: errBacklog}
+		if r.NoWait && l.lane(name).queued() >= maxBacklog {
+			return untracked(r, errBacklog)
 		}
 		a = l.open(sh, &r.Budget, name)
 		if a == nil {
-			return Answer{Err: errNoRoom}
+			return untracked(r, errNoRoom)
 		}
 	}
 	if !r.NoWait {
@@ -119,6 +127,20 @@ func (l *Ledger) Take(r *Request, s *Stage) Answer {
 	}
 	now := l.now()
 	a.demand.add(cost, now)
+	answer := a.take(r, cost, s, now)
+	if answer.Verdict == tracker.Admit {
+		return answer
+	}
+	if wait := a.untilGrantsAreBack(r, answer.Verdict, l.now()); wait > 0 {
+		sh.mu.Unlock()
+		time.Sleep(wait)
+		sh.mu.Lock()
+		answer = a.take(r, cost, s, l.now())
+	}
+	return answer
+}
+
+func (a *account) take(r *Request, cost int64, s *Stage, now time.Duration) Answer {
 	answer, ok := a.answer(cost, r.MayBan, now)
 	switch {
 	case ok:
@@ -127,10 +149,8 @@ func (l *Ledger) Take(r *Request, s *Stage) Answer {
 	default:
 		answer = a.await(&waiter{cost: cost, mayBan: r.MayBan}, s)
 	}
-	if answer.Err != nil && a.numbers.Holds() {
-		a.held++
-		answer.Hold = Hold{a}
-		a.wakeIn(probeEvery)
+	if answer.Err != nil {
+		return a.fallBack(r, cost, answer.Err, a.ledger.now())
 	}
 	return answer
 }
@@ -151,7 +171,7 @@ func (a *account) answer(cost int64, mayBan bool, now time.Duration) (Answer, bo
 
 // admit makes the answer for a request that has its tokens.
 func (a *account) admit(cost int64, now time.Duration) Answer {
-	answer := Answer{Level: a.level(now), from: a, window: a.window}
+	answer := Answer{Level: a.level(now), receipt: Receipt{from: a, window: a.window}}
 	if !a.numbers.Failures {
 		answer.tokens = cost
 	}
@@ -205,8 +225,10 @@ func (a *account) credit(cost int64, mayBan bool, now time.Duration) Answer {
 	if err := a.ledger.lane(a.name).err(); err != nil {
 		return Answer{Err: err}
 	}
+	if a.stalled && isQuota(&a.numbers) {
+		return Answer{Err: errDown}
+	}
 	defer a.schedule()
-	a.closeWindow(now)
 	busy := a.held
 	if now < a.heard+othersMemory {
 		busy += a.view.others
@@ -215,11 +237,18 @@ func (a *account) credit(cost int64, mayBan bool, now time.Duration) Answer {
 		a.tried = attempt{true, cost, mayBan || a.tried.mayBan}
 		return a.refuse(verdict, wait, now)
 	}
+	answer := a.admitOnTab(cost, now)
+	answer.Credit = true
+	return answer
+}
+
+// admitOnTab admits a request, and leaves it to the next op to charge the server.
+func (a *account) admitOnTab(cost int64, now time.Duration) Answer {
 	if !a.numbers.Failures {
 		a.owe(cost, now)
 	}
 	answer := a.admit(cost, now)
-	answer.Credit, answer.window = true, a.windowsEnded
+	answer.receipt = Receipt{from: a, tab: a.tab}
 	return answer
 }
 

@@ -17,7 +17,7 @@ type view struct {
 }
 
 func viewOf(n *tracker.Numbers, r *Reply, now time.Duration) view {
-	v := view{debt: n.Owing(r.Debt, r.Previous, int64(r.Left), int64(now)), others: r.Others}
+	v := view{debt: n.Owing(r.Debt, r.Entries, int64(r.Left), int64(now)), others: r.Others}
 	if n.Ban != 0 && n.Kind != tracker.NoTokens {
 		v.banned = now + r.Banned
 	}
@@ -28,6 +28,11 @@ func viewOf(n *tracker.Numbers, r *Reply, now time.Duration) view {
 }
 
 func (v *view) spend(n *tracker.Numbers, tokens int64, now time.Duration) {
+	if n.Kind == tracker.Calendar && tokens > 0 && v.debt.Owed(int64(now)) == 0 {
+		wall := time.Now()
+		v.debt = n.Owing(float64(tokens), nil, int64(n.Days.After(wall).Sub(wall)), int64(now))
+		return
+	}
 	v.debt.Spend(n, tokens, int64(now))
 }
 
@@ -61,6 +66,7 @@ func (v *view) judge(n *tracker.Numbers, cost, busy int64, now time.Duration) (t
 func (v *view) level(n *tracker.Numbers, unused int64, now time.Duration) tracker.Level {
 	seen := *v
 	if unused > 0 {
+		seen.debt = v.debt.Clone()
 		seen.spend(n, -unused, now)
 	}
 	l := seen.debt.Level(n, int64(now))

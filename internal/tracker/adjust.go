@@ -5,16 +5,13 @@ import "github.com/weir/weir/keying"
 // A Receipt says where a charge was made, so that it can be given back there and
 // nowhere else. Charges with equal receipts can be given back together.
 type Receipt struct {
-	until int64 // of a window
+	mark  int64
 	onRow bool
 }
 
 // Receipt returns that of a committed claim.
 func (c *Claim) Receipt() Receipt {
-	if c.cell.kind == Bucket {
-		return Receipt{onRow: c.onRow()}
-	}
-	return Receipt{c.cell.until, c.onRow()}
+	return Receipt{c.cell.mark(), c.onRow()}
 }
 
 // Owe charges a key n tokens, whether or not it can afford them. Only a key that
@@ -36,22 +33,22 @@ func (t *Tracker) GiveBack(s *Spec, key keying.Key, r Receipt, n, now int64) {
 	defer sh.mu.Unlock()
 	// At the cell's own pace: converting would put a key that has since changed
 	// plan back on the old one.
-	giveBack := func(c *cell) {
+	giveBack := func(c *cell, h *history) {
 		p := c.pace()
-		c.giveBack(&p, n, r.until, now)
+		c.giveBack(&p, n, r.mark, now, h)
 	}
 	switch tab, i := sh.find(hash); {
 	case t.only != nil:
-		giveBack(t.only)
+		giveBack(t.only, t.onlyHistory)
 	case r.onRow:
 		if row := t.row(key, s, now, false); row != nil {
 			if row.keeps(&s.onRow) {
-				giveBack(&row.cell)
+				giveBack(&row.cell, &row.history)
 			}
 			row.mu.Unlock()
 		}
 	case tab != nil:
-		giveBack(&tab.slots[i].cell)
+		giveBack(&tab.slots[i].cell, tab.history(i, NoTokens))
 		tab.touch(i)
 	}
 }

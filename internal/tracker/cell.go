@@ -3,14 +3,16 @@ package tracker
 // A cell is what one key, row or global limit owes. It owes nothing from until on.
 //
 // A bucket is one timestamp (GCRA): it is full again at until - part/count. A
-// window ends at until, and a sliding one a period before that. The cell remembers
-// its pace because the same timestamp is another debt under another plan or policy.
+// window ends at until. The cell remembers its pace because the same timestamp is
+// another debt under another plan or policy.
+//
+// Its methods take the key's [history], which only a sliding window uses.
 type cell struct {
 	until  int64
 	period int64
 
-	// A bucket keeps its count and its part here, a window what has been spent,
-	// and a sliding window that and what was spent in the one before.
+	// A bucket keeps its count and its part here, and a fixed or calendar window
+	// what has been spent.
 	amount uint64
 
 	busy uint32 // requests in flight; for a failure budget also the tokens held
@@ -62,7 +64,7 @@ func (c *cell) keeps(p *pace) bool {
 }
 
 // wait returns how long it is until the cell owes at most n tokens.
-func (c *cell) wait(p *pace, n, now int64) int64 {
+func (c *cell) wait(p *pace, n, now int64, h *history) int64 {
 	debt := c.until - now
 	switch {
 	case debt <= 0:
@@ -74,7 +76,7 @@ func (c *cell) wait(p *pace, n, now int64) int64 {
 		}
 		return max(debt-ns, 0)
 	case p.kind == Sliding:
-		return c.slide(now).wait(n)
+		return h.wait(n, now)
 	case int64(c.amount) <= n:
 		return 0
 	}
@@ -82,7 +84,7 @@ func (c *cell) wait(p *pace, n, now int64) int64 {
 }
 
 // spend adds n tokens to the debt.
-func (c *cell) spend(p *pace, n, now int64) {
+func (c *cell) spend(p *pace, n, now int64, h *history) {
 	switch lapsed := c.until <= now; {
 	case n == 0:
 	case p.kind == Bucket:
@@ -102,9 +104,7 @@ func (c *cell) spend(p *pace, n, now int64) {
 		}
 		c.setPart(uint32(part))
 	case p.kind == Sliding:
-		w := c.slide(now)
-		w.current += min(n, mostSliding-w.current)
-		c.store(w, now)
+		c.record(h, n, now, now)
 	case lapsed:
 		c.until, c.amount = p.windowEnd(now), uint64(min(n, mostDebt))
 	default:
@@ -112,9 +112,20 @@ func (c *cell) spend(p *pace, n, now int64) {
 	}
 }
 
+// mark identifies the window, or the entry of a sliding one, that was charged last.
+func (c *cell) mark() int64 {
+	switch c.kind {
+	case Bucket:
+		return 0
+	case Sliding:
+		return c.until - c.period
+	}
+	return c.until
+}
+
 // giveBack takes n tokens off the debt. A window takes back only its own, which
-// it knows by what its until was when they were spent.
-func (c *cell) giveBack(p *pace, n, until, now int64) {
+// it knows by what its mark was when they were spent.
+func (c *cell) giveBack(p *pace, n, mark, now int64, h *history) {
 	switch {
 	case c.until <= now:
 	case p.kind == Bucket:
@@ -130,25 +141,20 @@ func (c *cell) giveBack(p *pace, n, until, now int64) {
 		}
 		c.setPart(uint32(part))
 	case p.kind == Sliding:
-		w := c.slide(now)
-		if end := now + w.left + w.period; end == until {
-			w.current -= min(n, w.current)
-		} else if end-w.period == until {
-			w.previous -= min(n, w.previous)
-		}
-		c.store(w, now)
-	case c.until == until:
+		h.remove(n, mark)
+		c.until = h.end()
+	case c.until == mark:
 		c.amount -= min(uint64(n), c.amount)
 	}
 }
 
 // owed returns the debt in whole tokens, and a bucket's rest in 1/period of a token.
-func (c *cell) owed(now int64) (whole, rest int64) {
+func (c *cell) owed(now int64, h *history) (whole, rest int64) {
 	switch {
 	case c.until <= now:
 		return 0, 0
 	case c.kind == Sliding:
-		return c.slide(now).owed(), 0
+		return h.owed(now), 0
 	case c.kind != Bucket:
 		return int64(c.amount), 0
 	}
@@ -162,34 +168,38 @@ func (c *cell) owed(now int64) (whole, rest int64) {
 }
 
 // owedWhole returns the debt in tokens, rounded up.
-func (c *cell) owedWhole(now int64) int64 {
-	whole, rest := c.owed(now)
+func (c *cell) owedWhole(now int64, h *history) int64 {
+	whole, rest := c.owed(now, h)
 	return whole + min(rest, 1)
 }
 
 // adopt puts the cell at pace p. Under a limit that has no pace any more, an old
 // debt just runs out.
-func (c *cell) adopt(p *pace, now int64) {
+func (c *cell) adopt(p *pace, now int64, h *history) {
 	if !c.keeps(p) && p.kind != NoTokens {
-		c.convert(p, now)
+		c.convert(p, now, h)
 	}
 }
 
 // convert restates the debt at another pace, keeping it in tokens and rounding
-// against the debtor. A fixed window keeps its start.
-func (c *cell) convert(p *pace, now int64) {
+// against the debtor. A fixed window keeps its start, and a sliding one its history.
+func (c *cell) convert(p *pace, now int64, h *history) {
 	old, fresh := *c, newCell(p)
 	c.until, c.period, c.amount, c.kind = 0, fresh.period, fresh.amount, fresh.kind
 	switch {
 	case old.until <= now:
 	case p.kind == Fixed && old.kind == Fixed:
 		c.until, c.amount = old.until+p.period-old.period, old.amount
+	case p.kind == Sliding && old.kind == Sliding:
+		h.dropPast(now)
+		h.period = p.period
+		c.until = h.end()
 	case p.kind != Bucket:
-		c.spend(p, old.owedWhole(now), now)
+		c.spend(p, old.owedWhole(now, h), now, h)
 	default:
-		whole, rest := old.owed(now)
+		whole, rest := old.owed(now, h)
 		c.until = now
-		c.spend(p, whole, now)
+		c.spend(p, whole, now, h)
 		if rest > 0 {
 			parts, _ := mulDiv(rest, p.period, old.period)
 			c.until += parts/int64(p.count) + 1
@@ -200,24 +210,23 @@ func (c *cell) convert(p *pace, now int64) {
 // spendShared is spend for a row, which stays at its limit's base pace while
 // keys on other plans use it. Converting would let a fast plan pay off a slow
 // plan's debt; each adds its own time instead, which can only be stricter.
-func (c *cell) spendShared(p *pace, n, now int64) {
+func (r *row) spendShared(p *pace, n, now int64) {
+	c, h := &r.cell, &r.history
 	switch own := c.pace(); {
 	case c.keeps(p):
-		c.spend(p, n, now)
+		c.spend(p, n, now, h)
 	case p.kind != c.kind: // a reload has changed the kind of limit
-		c.spend(&own, n, now)
+		c.spend(&own, n, now, h)
 	case p.kind == Bucket:
 		c.setPart(0)
-		c.spend(p, n, now)
+		c.spend(p, n, now, h)
 		c.setPart(0)
+	case p.kind == Sliding:
+		c.record(h, n, now+max(p.period-c.period, 0), now)
 	default:
-		c.spend(&own, n, now)
+		c.spend(&own, n, now, h)
 		if p.period > c.period && n > 0 {
-			end := p.windowEnd(now)
-			if p.kind == Sliding {
-				end += p.period
-			}
-			c.until = max(c.until, end)
+			c.until = max(c.until, p.windowEnd(now))
 		}
 	}
 }

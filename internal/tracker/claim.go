@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"math"
+	"slices"
 
 	"github.com/weir/weir/keying"
 )
@@ -34,6 +35,9 @@ type Claim struct {
 	cell  *cell  // the state to judge; nil if there is no room
 	table *table // where cell is, unless it is a row's or the global one
 	row   *row   // locked, if the key is judged on it or may owe on it
+
+	history *history // cell's, if it is a sliding window
+
 	index int
 	hash  uint64
 	now   int64
@@ -53,7 +57,10 @@ func (t *Tracker) Lock(c *Claim, s *Spec, key keying.Key, critical bool, now int
 	if t.only != nil {
 		c.shard, c.now = t.lock(0, now)
 		c.table, c.cell, c.hash = nil, t.only, 0
-		c.cell.adopt(&s.pace, c.now)
+		if c.history != t.onlyHistory {
+			c.history = t.onlyHistory
+		}
+		c.cell.adopt(&s.pace, c.now, c.history)
 		return
 	}
 	c.hash = t.hash(key)
@@ -65,6 +72,9 @@ func (t *Tracker) Lock(c *Claim, s *Spec, key keying.Key, critical bool, now int
 		tab, i = sh.findSpare(c.hash)
 	} else if state := &tab.slots[i].cell; tab.settled(state, s) {
 		c.table, c.index, c.cell = tab, i, state
+		if s.kind == Sliding {
+			c.history = tab.history(i, Sliding)
+		}
 		return
 	}
 	t.locate(c, s, key, tab, i)
@@ -88,8 +98,9 @@ func (t *Tracker) locate(c *Claim, s *Spec, key keying.Key, tab *table, i int) {
 		return
 	}
 	c.table, c.index, c.cell = tab, i, &tab.slots[i].cell
+	c.history = tab.history(i, s.kind)
 	if s.period != 0 && !c.cell.keeps(&s.pace) {
-		c.cell.convert(&s.pace, now)
+		c.cell.convert(&s.pace, now, c.history)
 		tab.touch(i)
 	}
 	if c.cell.marks&fromRow != 0 {
@@ -117,16 +128,23 @@ func (t *Tracker) place(c *Claim, s *Spec, key keying.Key) {
 	}
 	if i < 0 {
 		if c.row != nil {
-			c.cell = &c.row.cell
+			c.cell, c.history = &c.row.cell, &c.row.history
 		}
 		return
 	}
 	sl := &tab.slots[i]
 	sl.hash, sl.cell = c.hash, newCell(&s.pace)
+	if s.kind == Sliding {
+		c.history = c.shard.blankHistory(s.period)
+	}
 	if c.row != nil && c.row.mayOwe(c.hash, c.now) {
 		// The row's debt may be this key's, and a slot must not forgive it.
 		if s.period != 0 {
 			sl.cell = c.row.seenAt(&s.pace)
+		}
+		if s.kind == Sliding && sl.until > c.now {
+			c.history.entries, c.history.total = slices.Clone(c.row.history.entries), c.row.history.total
+			sl.until = c.history.end()
 		}
 		sl.marks, sl.inherited = fromRow, uint16(min(c.row.busy, math.MaxUint16))
 	}
@@ -182,7 +200,7 @@ func (c *Claim) Judge(s *Spec, cost int, mayBan bool) (Verdict, int64) {
 			state = &seen
 		}
 		room := size - int64(max(cost, 1))
-		wait := state.wait(p, room, c.now)
+		wait := state.wait(p, room, c.now, c.history)
 		if s.ban != 0 {
 			if left := c.judgeBan(s, wait, mayBan); left > 0 {
 				return Banned, max(left, wait)
@@ -191,7 +209,7 @@ func (c *Claim) Judge(s *Spec, cost int, mayBan bool) (Verdict, int64) {
 		if wait > 0 {
 			return Spent, wait
 		}
-		if s.failures && busy > 0 && (int64(busy) > room || state.wait(p, room-int64(busy), c.now) > 0) {
+		if s.failures && busy > 0 && (int64(busy) > room || state.wait(p, room-int64(busy), c.now, c.history) > 0) {
 			return Busy, 0
 		}
 	}
@@ -256,16 +274,20 @@ func (c *Claim) spend(s *Spec, n int64) {
 	case c.onRow():
 		c.row.noteDraw(c.hash, c.now)
 		if s.kind != NoTokens && n > 0 {
-			c.cell.spendShared(&s.onRow, n, c.now)
+			c.row.spendShared(&s.onRow, n, c.now)
 		}
 	case s.kind != NoTokens:
-		c.cell.spend(&s.pace, n, c.now)
+		c.cell.spend(&s.pace, n, c.now, c.history)
 	}
 }
 
 // keep makes a newcomer's slot its own.
 func (c *Claim) keep() {
 	if c.newcomer {
+		if c.cell.kind == Sliding {
+			c.table.setHistory(c.hash, c.history)
+			c.shard.blank = nil
+		}
 		c.table.occupy(c.index)
 		c.table.touch(c.index)
 	}
@@ -323,7 +345,7 @@ func (c *Claim) JudgeBehind(s *Spec, verdict Verdict, cost int, ahead int64) (Ve
 		return verdict, 0
 	case s.kind == Bucket || s.kind == Sliding:
 		if total := ahead + int64(cost); s.kind == Sliding && total <= int64(level.Size) {
-			return Spent, max(c.cell.slide(c.now).wait(int64(level.Size)-total), 1)
+			return Spent, max(c.history.wait(int64(level.Size)-total, c.now), 1)
 		}
 		beyond := float64(ahead+int64(cost)-int64(level.Size)) * float64(level.Period) / float64(level.Size)
 		return Spent, int64(max(min(math.Ceil(float64(level.Reset)+beyond), float64(horizon)), 1))

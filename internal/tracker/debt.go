@@ -4,8 +4,11 @@ import "math"
 
 // A Debt is what one key owes under some [Numbers], outside any tracker. The zero
 // Debt owes nothing. It has no wall clock, so a calendar window that it opens by
-// itself lasts a whole period.
-type Debt struct{ cell cell }
+// itself lasts a whole period. A copy shares its history: use [Debt.Clone].
+type Debt struct {
+	cell    cell
+	history *history
+}
 
 func (n *Numbers) pace() pace {
 	if n.Kind == Bucket {
@@ -15,57 +18,67 @@ func (n *Numbers) pace() pace {
 }
 
 // Owing returns a debt of some tokens. A window ends after left, and a sliding one
-// follows a window in which previous were spent.
-func (n *Numbers) Owing(tokens float64, previous, left, now int64) Debt {
+// has only its entries.
+func (n *Numbers) Owing(tokens float64, entries []Entry, left, now int64) Debt {
 	p := n.pace()
 	c := newCell(&p)
+	var h *history
 	switch whole, part := math.Modf(tokens); {
-	case n.Kind == NoTokens || tokens == 0 && previous == 0:
+	case n.Kind == NoTokens || tokens == 0:
 	case n.Kind == Bucket:
 		c.until = now
-		c.spend(&p, int64(whole), now)
+		c.spend(&p, int64(whole), now, nil)
 		c.until += int64(math.Ceil(part * float64(p.period) / float64(p.count)))
 	case n.Kind == Sliding:
-		c.store(slide{min(previous, mostSliding), min(int64(math.Ceil(tokens)), mostSliding), left, p.period}, now)
+		h = &history{entries: make([]entry, 0, len(entries))}
+		c.restore(h, entries, now)
 	default:
 		c.until, c.amount = now+left, uint64(math.Ceil(tokens))
 	}
-	return Debt{c}
+	return Debt{c, h}
 }
 
-// Spend adds tokens to the debt, or takes them off the current window's if they
+// Clone returns a debt that can be changed apart from d.
+func (d Debt) Clone() Debt {
+	if d.history != nil {
+		d.history = d.history.clone()
+	}
+	return d
+}
+
+// Spend adds tokens to the debt, or takes them off the latest charges if they
 // are negative.
 func (d *Debt) Spend(n *Numbers, tokens, now int64) {
 	switch p := n.pace(); {
 	case n.Kind == NoTokens:
 	case tokens < 0:
-		d.cell.giveBack(&p, -tokens, d.cell.until, now)
+		rest := d.Owed(now) + tokens
+		d.cell.giveBack(&p, -tokens, d.cell.mark(), now, d.history)
+		for n.Kind == Sliding && d.Owed(now) > max(rest, 0) {
+			d.cell.giveBack(&p, d.Owed(now)-rest, d.cell.mark(), now, d.history)
+		}
 	default:
-		d.cell.adopt(&p, now)
-		d.cell.spend(&p, tokens, now)
+		if n.Kind == Sliding && d.history == nil {
+			d.history = new(history)
+		}
+		d.cell.adopt(&p, now, d.history)
+		d.cell.spend(&p, tokens, now, d.history)
 	}
 }
+
+// Owed returns the debt in tokens, rounded up.
+func (d *Debt) Owed(now int64) int64 { return d.cell.owedWhole(now, d.history) }
 
 // Wait returns how long it is until at most room tokens are owed.
 func (d *Debt) Wait(n *Numbers, room, now int64) int64 {
 	p := n.pace()
-	return d.cell.wait(&p, room, now)
-}
-
-// WindowEnded reports whether the next charge would open a window.
-func (d *Debt) WindowEnded(now int64) bool {
-	if d.cell.kind == Sliding {
-		now += d.cell.period
-	}
-	return d.cell.until <= now
+	return d.cell.wait(&p, room, now, d.history)
 }
 
 // Level describes what the debt leaves.
 func (d *Debt) Level(n *Numbers, now int64) (l Level) {
 	if p := n.pace(); n.Kind != NoTokens {
-		c := d.cell
-		c.adopt(&p, now)
-		l.measure(&c, &p, n.Size, now)
+		l.measure(&d.cell, &p, n.Size, now, d.history)
 	}
 	return l
 }

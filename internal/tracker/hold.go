@@ -22,7 +22,7 @@ func (t *Tracker) Settle(s *Spec, h *Hold, failed bool, now int64) {
 	if t.only != nil {
 		t.only.busy--
 		if failed {
-			t.only.fail(s, now)
+			t.only.fail(s, now, t.onlyHistory)
 		}
 		sh.mu.Unlock()
 		return
@@ -42,7 +42,7 @@ func (t *Tracker) Settle(s *Spec, h *Hold, failed bool, now int64) {
 			tab.slots[i].busy--
 		}
 		if failed {
-			tab.slots[i].fail(s, now)
+			tab.slots[i].fail(s, now, tab.history(i, NoTokens))
 		}
 		tab.touch(i)
 	}
@@ -50,10 +50,10 @@ func (t *Tracker) Settle(s *Spec, h *Hold, failed bool, now int64) {
 }
 
 // fail spends one token at the pace that the cell was last judged at.
-func (c *cell) fail(s *Spec, now int64) {
+func (c *cell) fail(s *Spec, now int64, h *history) {
 	p := s.pace
 	if !c.keeps(&p) {
 		p = c.pace()
 	}
-	c.spend(&p, 1, now)
+	c.spend(&p, 1, now, h)
 }

@@ -17,28 +17,25 @@ func (c *Claim) Level(s *Spec) (l Level) {
 	}
 	size, _ := s.allowance(c.critical)
 	if c.cell == nil {
-		l.measure(&cell{}, &s.pace, size, c.now)
+		l.measure(&cell{}, &s.pace, size, c.now, nil)
 		l.Remaining = 0
 		return l
 	}
 	p := c.pace(s)
 	seen := c.cell.seenAt(p)
-	l.measure(&seen, p, size, c.now)
+	l.measure(&seen, p, size, c.now, c.history)
 	if left := c.banLeft(s); left > 0 {
 		l.Remaining, l.Reset = 0, max(l.Reset, left)
 	}
 	return l
 }
 
-func (l *Level) measure(c *cell, p *pace, size int64, now int64) {
+func (l *Level) measure(c *cell, p *pace, size, now int64, h *history) {
 	l.Size, l.Period = int(size), p.period
 	if p.kind == Bucket {
 		l.Period, _ = p.span(size)
 	}
-	l.Remaining, l.Reset = int(size-min(c.owedWhole(now), size)), max(c.until-now, 0)
-	if p.kind == Sliding {
-		l.Reset = c.slide(now).wait(0)
-	}
+	l.Remaining, l.Reset = int(size-min(c.owedWhole(now, h), size)), max(c.until-now, 0)
 }
 
 // Peek is Level for an ordinary request. It changes nothing: a claim would put
@@ -48,18 +45,19 @@ func (t *Tracker) Peek(s *Spec, key keying.Key, now int64) Level {
 	c.shard, c.now = t.lock(c.hash, now)
 	var seen cell
 	if t.only != nil {
-		seen = *t.only
+		seen, c.history = *t.only, t.onlyHistory.copyFor(t.only, s)
 	} else if tab, i := c.shard.find(c.hash); tab != nil {
 		c.table, c.index = tab, i
 		seen = c.table.slots[c.index].cell
+		c.history = tab.histories[c.hash].copyFor(&seen, s)
 	} else if r := t.row(key, s, c.now, false); r != nil {
 		if r.mayOwe(c.hash, c.now) || c.shard.main.pinned(c.hash, c.now) || c.shard.main.draining() {
-			seen = r.seenAt(&s.pace)
+			seen, c.history = r.seenAt(&s.pace), r.history.copyFor(&r.cell, s)
 		}
 		r.mu.Unlock()
 	}
 	defer c.Unlock()
-	seen.adopt(&s.pace, c.now)
+	seen.adopt(&s.pace, c.now, c.history)
 	c.cell = &seen
 	return c.Level(s)
 }

@@ -16,6 +16,7 @@ const wideIPv4, wideIPv6 = 16, 32
 type row struct {
 	mu sync.Mutex
 	cell
+	history history
 	retired bool // no key uses it any more
 
 	// drawers is a Bloom filter of the keys that have drawn on the row since it
@@ -74,7 +75,7 @@ func (t *Tracker) row(key keying.Key, s *Spec, now int64, create bool) *row {
 				r.retireIfIdle(now)
 			}
 			if !r.retired {
-				r.adopt(&s.base, now)
+				r.adopt(&s.base, now, &r.history)
 				return r
 			}
 			r.mu.Unlock()

@@ -17,7 +17,7 @@ const (
 	NoTokens Kind = iota // the limit has only a concurrency cap
 	Bucket               // one by one
 	Fixed                // all at once, a period after the first charge
-	Sliding              // evenly, during the period after the one they were spent in
+	Sliding              // each a period after it was spent
 	Calendar             // all at once, at the end of a day, a week or a month
 )
 

@@ -68,15 +68,15 @@ func (t *Tracker) Records(at Moment) iter.Seq[*Record] {
 			sh := &shards[i]
 			if t.only != nil {
 				sh.mu.Lock()
-				only := *t.only
+				only, h := *t.only, t.onlyHistory.clone()
 				sh.mu.Unlock()
-				if r.describe(&only, 0, at) {
+				if r.describe(&only, h, 0, at) {
 					yield(&r)
 				}
 				return
 			}
 			sh.copyTables(&copies)
-			if !copies[0].records(&r, at, yield) || !copies[1].records(&r, at, yield) {
+			if !t.records(&copies[0], &r, at, yield) || !t.records(&copies[1], &r, at, yield) {
 				return
 			}
 		}
@@ -102,13 +102,18 @@ func (sh *shard) copyTables(to *[2]table) {
 	}
 }
 
-func (t *table) records(r *Record, at Moment, yield func(*Record) bool) bool {
-	for s := range t.occupied {
+// records yields those of the copy of a table.
+func (t *Tracker) records(copied *table, r *Record, at Moment, yield func(*Record) bool) bool {
+	var h history
+	for s := range copied.occupied {
+		if s.kind == Sliding {
+			t.copyHistory(s, &h)
+		}
 		var banEnd int64
 		if s.marks&anyBan != 0 {
-			banEnd = t.bans[s.hash]
+			banEnd = copied.bans[s.hash]
 		}
-		if r.describe(&s.cell, banEnd, at) {
+		if r.describe(&s.cell, &h, banEnd, at) {
 			r.Hash = s.hash
 			if !yield(r) {
 				return false
@@ -116,6 +121,21 @@ func (t *table) records(r *Record, at Moment, yield func(*Record) bool) bool {
 		}
 	}
 	return true
+}
+
+// copyHistory fills in h, and brings the copy of a slot up to date with it.
+func (t *Tracker) copyHistory(s *slot, h *history) {
+	sh, _ := t.lock(s.hash, 0)
+	defer sh.mu.Unlock()
+	tab, i := sh.find(s.hash)
+	if tab == nil {
+		s.forgive()
+		return
+	}
+	s.cell = tab.slots[i].cell
+	if from := tab.history(i, NoTokens); from != nil {
+		*h = history{append(h.entries[:0], from.entries...), from.total, from.period}
+	}
 }
 
 func (o *overflow) records(r *Record, at Moment, yield func(*Record) bool) {
@@ -126,9 +146,9 @@ func (o *overflow) records(r *Record, at Moment, yield func(*Record) bool) {
 	for _, rows := range *all {
 		for i := range rows {
 			rows[i].mu.Lock()
-			state, drawers := rows[i].cell, rows[i].drawers
+			state, h, drawers := rows[i].cell, rows[i].history.clone(), rows[i].drawers
 			rows[i].mu.Unlock()
-			if !r.describe(&state, 0, at) {
+			if !r.describe(&state, h, 0, at) {
 				continue
 			}
 			r.Row, r.Rows, r.Drawers = uint32(i), uint32(len(rows)), drawers
@@ -140,7 +160,7 @@ func (o *overflow) records(r *Record, at Moment, yield func(*Record) bool) {
 }
 
 // describe makes r the record of c, and reports whether it is worth keeping.
-func (r *Record) describe(c *cell, banEnd int64, at Moment) bool {
+func (r *Record) describe(c *cell, h *history, banEnd int64, at Moment) bool {
 	left, banLeft := c.until-at.Now, banEnd-at.Now
 	owes := left > 0 && c.kind != NoTokens
 	lasts := owes && max(left, c.period) > int64(Brief)
@@ -158,10 +178,16 @@ func (r *Record) describe(c *cell, banEnd int64, at Moment) bool {
 		return true
 	}
 	r.End = at.Wall + left
-	if c.kind == Bucket {
+	switch c.kind {
+	case Bucket:
 		r.Early = c.part()
-	} else {
-		r.Spent = append(r.Spent, Spending{Tokens: c.owedWhole(at.Now)})
+	case Sliding:
+		past, _ := h.past(at.Now)
+		for _, e := range h.entries[past:] {
+			r.Spent = append(r.Spent, Spending{Tokens: e.tokens, BeforeEnd: c.mark() - e.at})
+		}
+	default:
+		r.Spent = append(r.Spent, Spending{Tokens: c.owedWhole(at.Now, nil)})
 	}
 	return true
 }
@@ -185,7 +211,8 @@ func (r *Record) Valid() bool {
 	return r.Count == 0 && r.Early == 0
 }
 
-func (r *Record) cell(at Moment) cell {
+// cell returns the record's cell, and fills in h if that is a sliding window.
+func (r *Record) cell(at Moment, h *history) cell {
 	p := pace{kind: r.Kind, period: r.Period, count: r.Count}
 	c := newCell(&p)
 	if r.FromRow {
@@ -197,11 +224,16 @@ func (r *Record) cell(at Moment) cell {
 	if r.Kind == Bucket {
 		c.setPart(r.Early)
 	}
+	end := at.Now + min(r.End-at.Wall, horizon)
 	for _, spent := range r.Spent {
-		c.spend(&p, spent.Tokens, at.Now)
+		if r.Kind == Sliding {
+			c.record(h, spent.Tokens, end-spent.BeforeEnd-r.Period, at.Now)
+		} else {
+			c.spend(&p, spent.Tokens, at.Now, nil)
+		}
 	}
 	if r.Kind != Sliding {
-		c.until = at.Now + min(r.End-at.Wall, horizon)
+		c.until = end
 	}
 	return c
 }
@@ -210,7 +242,7 @@ func (r *Record) cell(at Moment) cell {
 func RestoreGlobal(records iter.Seq[*Record], at Moment) *Tracker {
 	t := NewGlobal()
 	for r := range records {
-		*t.only = r.cell(at)
+		*t.only = r.cell(at, t.onlyHistory)
 	}
 	return t
 }
@@ -251,7 +283,8 @@ func (t *Tracker) restoreKey(r *Record, at Moment) bool {
 	if i < 0 {
 		return false
 	}
-	tab.slots[i] = slot{r.Hash, r.cell(at)}
+	tab.slots[i] = slot{hash: r.Hash}
+	tab.slots[i].cell = r.cell(at, tab.history(i, r.Kind))
 	if r.BanEnd > at.Wall {
 		kind := banned
 		if r.ShadowBan {
@@ -276,5 +309,5 @@ func (o *overflow) restore(r *Record, at Moment) {
 		*all = append(*all, make([]row, r.Rows))
 	}
 	to := &(*all)[i][r.Row]
-	to.cell, to.drawers = r.cell(at), r.Drawers
+	to.cell, to.drawers = r.cell(at, &to.history), r.Drawers
 }

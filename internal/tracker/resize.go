@@ -84,6 +84,9 @@ func (t *table) copyTo(shards []shard, critical bool, now int64) bool {
 		if s.marks&anyBan != 0 {
 			to.ban(i, s.marks&anyBan, t.bans[s.hash])
 		}
+		if s.kind == Sliding {
+			to.setHistory(s.hash, t.histories[s.hash])
+		}
 		to.put(i, s)
 	}
 	return true

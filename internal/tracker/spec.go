@@ -124,8 +124,6 @@ func (t Terms) check() error {
 		faults.Addf("window", "a calendar has no period of %v; want a day, a week or a month, such as 50000/month", per)
 	case t.Kind != Calendar && per == Month:
 		faults.Addf("window", "months differ in length; add kind: calendar, or write 30d")
-	case t.Kind == Sliding && int64(t.Window.Count) > MaxSliding:
-		faults.Addf("window", "a count of %d is too large for kind: sliding; want at most %d, or use a rate", t.Window.Count, int64(MaxSliding))
 	}
 	switch {
 	case bucket && window:

@@ -18,10 +18,14 @@ func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) bool {
 	sh, now := t.lock(hash, now)
 	tab, i := &sh.main, sh.main.find(hash)
 	var state *cell
+	var h *history
 	var r *row
 	if i >= 0 {
 		if c := &tab.slots[i].cell; tab.settled(c, s) {
 			state = c
+			if s.kind == Sliding {
+				h = tab.history(i, Sliding)
+			}
 		}
 	} else {
 		tab, i = sh.findSpare(hash)
@@ -29,7 +33,7 @@ func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) bool {
 			r = t.row(key, s, now, true)
 		}
 		if r != nil {
-			state = &r.cell
+			state, h = &r.cell, &r.history
 			sh.counts.Overflowed++
 		}
 	}
@@ -39,12 +43,12 @@ func (t *Tracker) Spend(s *Spec, key keying.Key, now int64) bool {
 		return c.spendOne(s)
 	}
 
-	admitted := state.wait(&s.pace, s.size-s.sizeReserve-1, now) == 0
+	admitted := state.wait(&s.pace, s.size-s.sizeReserve-1, now, h) == 0
 	if admitted {
 		if r != nil {
 			r.noteDraw(hash, now)
 		}
-		state.spend(&s.pace, 1, now)
+		state.spend(&s.pace, 1, now, h)
 	}
 	if r != nil {
 		r.mu.Unlock()

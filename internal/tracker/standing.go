@@ -17,7 +17,7 @@ type Standing struct {
 func (t *Tracker) LockCopy(c *Claim, s *Spec, key keying.Key, critical bool, now int64) {
 	*c = Claim{Shadow: c.Shadow, critical: critical, hash: t.hash(key), isCopy: true}
 	c.shard, c.now = t.lock(c.hash, now)
-	state := t.only
+	state, h := t.only, t.onlyHistory
 	if state == nil {
 		c.table, c.index = c.shard.find(c.hash)
 		if c.table == nil {
@@ -25,10 +25,10 @@ func (t *Tracker) LockCopy(c *Claim, s *Spec, key keying.Key, critical bool, now
 			c.Postpone()
 			return
 		}
-		state = &c.table.slots[c.index].cell
+		state, h = &c.table.slots[c.index].cell, c.table.histories[c.hash]
 	}
-	c.cell = new(*state)
-	c.cell.adopt(&s.pace, c.now)
+	c.cell, c.history = new(*state), h.copyFor(state, s)
+	c.cell.adopt(&s.pace, c.now, c.history)
 	if c.cell.inherited > 0 {
 		c.row = t.row(key, s, c.now, false)
 		c.cell.inherited = uint16(min(uint32(c.cell.inherited), c.row.busy))

@@ -15,7 +15,8 @@ import (
 type table struct {
 	groups    []group
 	slots     []slot
-	bans      map[uint64]int64 // when each banned slot's ban ends, by hash
+	bans      map[uint64]int64    // when each banned slot's ban ends, by hash
+	histories map[uint64]*history // of each sliding slot, by hash
 	max       int32
 	used      int32
 	retry     int64 // no rebuild is tried before this time
@@ -168,6 +169,9 @@ func (t *table) release(i int) {
 
 func (t *table) vacate(i int) {
 	t.unban(i)
+	if t.histories != nil {
+		delete(t.histories, t.slots[i].hash)
+	}
 	t.release(i)
 	t.reclaimed++
 }
@@ -255,7 +259,7 @@ func (t *table) moveTo(size int) bool {
 	next := table{
 		groups: make([]group, (size+groupSlots-1)/groupSlots),
 		slots:  make([]slot, size),
-		bans:   t.bans, max: t.max, reclaimed: t.reclaimed,
+		bans:   t.bans, histories: t.histories, max: t.max, reclaimed: t.reclaimed,
 	}
 	if part := size % groupSlots; part != 0 {
 		next.groups[size/groupSlots].tags = uint64(tagAbsent*lowBits) << (part * 8)

@@ -40,10 +40,12 @@ type Room struct {
 }
 
 // Bytes returns the memory that a tracker with this room can grow to, bans aside.
-func (r Room) Bytes() int64 {
-	const perKey = unsafe.Sizeof(slot{}) + unsafe.Sizeof(group{})/groupSlots
-	return int64(r.Keys)*int64(perKey) + int64(r.Rows)*int64(unsafe.Sizeof(row{})) +
-		int64(r.shards())*int64(unsafe.Sizeof(shard{}))
+func (r Room) Bytes(kind Kind) int64 {
+	perKey, perRow := int64(unsafe.Sizeof(slot{})+unsafe.Sizeof(group{})/groupSlots), int64(unsafe.Sizeof(row{}))
+	if kind == Sliding {
+		perKey, perRow = perKey+historyBytes, perRow+historyBytes
+	}
+	return int64(r.Keys)*perKey + int64(r.Rows)*perRow + int64(r.shards())*int64(unsafe.Sizeof(shard{}))
 }
 
 func (r Room) shards() int {
@@ -58,6 +60,8 @@ type Tracker struct {
 	rows   overflow
 	rank   uint64
 
+	onlyHistory *history // that goes with only
+
 	resizing sync.Mutex // keeps the shards in place; taken before theirs
 	room     Room
 }
@@ -67,11 +71,12 @@ type shard struct {
 	latest int64 // the latest time seen: a clock read before the lock may be stale
 	counts Counts
 	main   table
-	spare  *table // the key reserve; nil if there has never been one
-	swept  int    // where Stats goes on sweeping
-	moved  bool   // its keys are in other shards now
+	spare  *table   // the key reserve; nil if there has never been one
+	blank  *history // for the next newcomer to a sliding window
+	swept  int      // where Stats goes on sweeping
+	moved  bool     // its keys are in other shards now
 
-	_ [39]byte // to whole cache lines on 64-bit systems
+	_ [23]byte // to whole cache lines on 64-bit systems
 }
 
 var ranks atomic.Uint64
@@ -86,7 +91,7 @@ func New(room Room) *Tracker {
 
 // NewGlobal returns a tracker with one budget for all keys.
 func NewGlobal() *Tracker {
-	t := &Tracker{seed: NewSeed(), only: new(cell), rank: 1<<63 | ranks.Add(1)}
+	t := &Tracker{seed: NewSeed(), only: new(cell), onlyHistory: new(history), rank: 1<<63 | ranks.Add(1)}
 	t.shards.Store(new(make([]shard, 1)))
 	return t
 }

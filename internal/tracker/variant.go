@@ -16,6 +16,9 @@ func (s Spec) VariantOf(base *Spec) Spec {
 	return s
 }
 
+// unlimited stands for the count of a plan that has none, until it is lowered.
+const unlimited = 1 << 39
+
 // Lower applies those of l's values that are lower than the spec's. They come
 // from tenants, so nothing in them is an error. An unlimited plan takes the
 // kind and the period of its limit.
@@ -24,9 +27,9 @@ func (s *Spec) Lower(l keying.Lowered) {
 		s.slots = uint32(min(int64(l.Concurrency), MaxSlots))
 	}
 	if l.Count > 0 && s.kind == NoTokens && s.base.kind != NoTokens {
-		s.pace, s.onRow, s.size = s.base, s.base, MaxSliding
+		s.pace, s.onRow, s.size = s.base, s.base, unlimited
 		if s.kind == Bucket {
-			s.pace = bucketPace(s.per, MaxSliding)
+			s.pace = bucketPace(s.per, unlimited)
 		}
 	}
 	if l.Count > 0 && s.kind != NoTokens {

@@ -12,8 +12,25 @@ type Proxy struct {
 	Addr string
 
 	Delay   atomic.Int64 // nanoseconds by which each reply is held up
-	Swallow atomic.Int64 // how many of the next replies vanish
+	Swallow atomic.Int64 // how many of the next replies vanish, with all that follows on their connections
 	Cut     atomic.Int64 // how many of them end their connections instead
+
+	// Frozen holds up everything. Afterwards the server gets even the commands whose
+	// client has hung up meanwhile.
+	Frozen atomic.Bool
+}
+
+// A heldWriter writes once its proxy is not frozen.
+type heldWriter struct {
+	proxy *Proxy
+	to    io.Writer
+}
+
+func (w heldWriter) Write(b []byte) (int, error) {
+	for w.proxy.Frozen.Load() {
+		time.Sleep(time.Millisecond)
+	}
+	return w.to.Write(b)
 }
 
 // Proxy starts a proxy to the server.
@@ -45,7 +62,7 @@ func (p *Proxy) relay(client net.Conn, addr string) {
 	}
 	defer server.Close()
 	go func() {
-		_, _ = io.Copy(server, client) // either side's end ends the relay
+		_, _ = io.Copy(heldWriter{p, server}, client) // either side's end ends the relay
 		server.Close()
 	}()
 	spend := func(n *atomic.Int64) bool { return n.Load() > 0 && n.Add(-1) >= 0 }
@@ -55,10 +72,11 @@ func (p *Proxy) relay(client net.Conn, addr string) {
 			return
 		}
 		if spend(&p.Swallow) {
-			continue
+			_, _ = io.Copy(io.Discard, server)
+			return
 		}
 		time.Sleep(time.Duration(p.Delay.Load()))
-		if _, err := client.Write(buf[:n]); err != nil {
+		if _, err := (heldWriter{p, client}).Write(buf[:n]); err != nil {
 			return
 		}
 	}

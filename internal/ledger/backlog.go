@@ -1,0 +1,222 @@
+package ledger
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/tracker"
+)
+
+// This file has what an account keeps for a server that does not answer, so that
+// the server is told it exactly once when it does.
+
+const (
+	// ReceiptLife is how long the server must remember a holder's last op, beyond its lease.
+	ReceiptLife = time.Hour
+
+	// longPeriod is the period beyond which a limit is a quota. An outage gives each
+	// instance the whole of a shorter limit, but only a ration of a quota.
+	longPeriod = time.Hour
+)
+
+// A tab is the tokens that were charged without the server's say and go to it in one
+// op. The account's tab is open. The one in its flight is on its way.
+type tab struct {
+	tokens int64
+	refund int64 // given back while it was on its way
+
+	landed bool  // the server has it
+	window int64 // in which, once it has
+}
+
+func (t *tab) owed() int64 {
+	if t == nil {
+		return 0
+	}
+	return max(t.tokens-t.refund, 0)
+}
+
+// A doubt is an op that failed. It may have been applied, and may yet be. It is
+// repeated until the server says which, and no other op goes before that.
+type doubt struct {
+	op   Op
+	tab  *tab
+	sent time.Duration
+}
+
+// owe puts tokens on the open tab.
+func (a *account) owe(tokens int64, now time.Duration) {
+	a.dropLapsed(now)
+	if a.tab == nil {
+		a.tab = new(tab)
+	}
+	a.tab.tokens = min(a.tab.tokens+tokens, MaxDebt)
+	a.view.spend(&a.numbers, tokens, now)
+}
+
+// takeOff gives back n of a tab's tokens.
+func (a *account) takeOff(t *tab, n int64, now time.Duration) {
+	n = min(n, t.owed())
+	switch {
+	case n == 0:
+	case t == a.tab:
+		t.tokens -= n
+		a.view.spend(&a.numbers, -n, now)
+	case t.landed:
+		t.tokens -= n
+		a.giveBack(Refund{n, t.window}, now)
+	default:
+		t.refund += n
+	}
+}
+
+// land notes that the server has charged a tab, which may be nil, to a window.
+func (a *account) land(t *tab, window int64, now time.Duration) {
+	if t != nil {
+		refund := t.refund
+		t.landed, t.window, t.refund = true, window, 0
+		a.takeOff(t, refund, now)
+	}
+}
+
+// stall notes that the server could not be reached.
+func (a *account) stall(now time.Duration) {
+	if !a.stalled {
+		a.stalled, a.stalledAt = true, now
+	}
+}
+
+// dropLapsed takes off the tabs what has stopped counting while they waited, as when
+// its window has ended. The view has counted all of it, so no more than the view's
+// debt can still count, and the newest charges last longest.
+func (a *account) dropLapsed(now time.Duration) {
+	if !a.stalled {
+		return
+	}
+	counting := a.view.debt.Owed(int64(now))
+	if t := a.tab; t != nil {
+		t.tokens = min(t.tokens, counting)
+		counting -= t.tokens
+		if t.tokens == 0 {
+			a.tab = nil
+		}
+	}
+	if d := a.doubt; d != nil && d.tab != nil {
+		d.tab.tokens = min(d.tab.tokens, counting)
+	}
+}
+
+// isQuota reports whether a budget takes long to come back.
+func isQuota(n *tracker.Numbers) bool {
+	if n.Kind == tracker.Bucket {
+		return n.Period > longPeriod && float64(n.Size)/float64(n.Count)*float64(n.Period) > float64(longPeriod)
+	}
+	return n.Period > longPeriod
+}
+
+// withinRation reports whether a quota may admit a request without the server. The
+// ration is one grant, plus the quota's share of the time that the server has been
+// away. Where the server is known to have had enough, the last request may go past it,
+// since an estimate is often far more than the work will use.
+func (a *account) withinRation(cost int64, now time.Duration) bool {
+	n := &a.numbers
+	perPeriod := n.Size
+	if n.Kind == tracker.Bucket {
+		perPeriod = int64(n.Count)
+	}
+	a.dropLapsed(now)
+	left := float64(max(n.Size/grantShare, 1)-a.tab.owed()) + float64(perPeriod)*float64(now-a.stalledAt)/float64(n.Period)
+	returning := a.tokens
+	if d := a.doubt; d != nil {
+		left -= float64(d.tab.owed())
+		returning += d.op.Return.Tokens
+	}
+	cost = max(cost, 1)
+	if !a.hasHeard {
+		return left >= float64(cost)
+	}
+	return left >= 1 && a.view.wait(n, n.Size+returning-cost, now) == 0
+}
+
+// fallBack answers a request that the server could not be asked about. What it admits
+// goes on the tab, and its slot is held, for the server to count when it is back.
+func (a *account) fallBack(r *Request, cost int64, err error, now time.Duration) Answer {
+	a.stall(now)
+	defer a.schedule()
+	if !r.FailOpen && isQuota(&a.numbers) && !a.withinRation(cost, now) {
+		return Answer{Verdict: tracker.Unavailable, Err: err}
+	}
+	answer := a.admitOnTab(cost, now)
+	answer.Level, answer.Err = tracker.Level{}, err
+	return answer
+}
+
+// untracked answers a request for which there is no account, and so no ration.
+func untracked(r *Request, err error) Answer {
+	if !r.FailOpen && isQuota(&r.Numbers) {
+		return Answer{Verdict: tracker.Unavailable, Err: err}
+	}
+	return Answer{Err: err}
+}
+
+// repeat makes op the repeat of the one in doubt.
+func (a *account) repeat(op *Op, now time.Duration) flight {
+	d := a.doubt
+	carries := d.tab.owed() > 0 || d.op.Return.Tokens > 0 || len(d.op.Late) > 0
+	if carries && now-d.sent > ReceiptLife { // the server may take it for a new one
+		a.ledger.lost.Add(1)
+		d.op.Return, d.op.Late = Refund{}, nil
+		if d.tab != nil {
+			d.tab.tokens = 0
+		}
+	}
+	*op = d.op
+	op.Repeat, op.Held, op.Capped = true, a.held, a.capsCharges()
+	if d.tab != nil {
+		op.Owed = d.tab.tokens
+	}
+	return flight{account: a, tab: d.tab, sent: now}
+}
+
+// capsCharges reports whether an outage's charges are to do no more than empty the
+// bucket. Each instance has had the whole rate, and to repay the sum would shut
+// everybody out for a second outage. Quotas and units are charged in full.
+func (a *account) capsCharges() bool {
+	n := &a.numbers
+	return a.stalled && n.Kind == tracker.Bucket && !isQuota(n) && !a.estimates && !n.Failures
+}
+
+// hearRepeat takes in what became of the op in doubt. Its requests have long had
+// other answers, so what the server gave them goes back.
+func (a *account) hearRepeat(op *Op, r *Reply, now time.Duration) {
+	unused := r.Granted
+	if !a.numbers.Failures {
+		for _, cost := range op.Costs[:r.Admitted] {
+			unused += cost
+		}
+	}
+	if unused > 0 {
+		a.giveBack(Refund{unused, r.Window}, now)
+	}
+	a.doubt, a.remember, a.dirty = nil, 0, true
+}
+
+// hasBacklog reports whether there are tokens of which the server has yet to hear.
+func (a *account) hasBacklog(now time.Duration) bool {
+	a.dropLapsed(now)
+	return a.doubt != nil || a.tab.owed() > 0 || a.tokens > 0 || len(a.late) > 0
+}
+
+// giveUp drops the backlog, and counts that.
+func (a *account) giveUp(now time.Duration) {
+	if !a.hasBacklog(now) {
+		return
+	}
+	a.ledger.lost.Add(1)
+	if a.tab != nil {
+		a.tab.tokens = 0
+	}
+	a.doubt, a.tab, a.tokens, a.late = nil, nil, 0, nil
+}
+
+// CountLoss notes that a request stands although its answer was [Answer.Untracked].
+func (l *Ledger) CountLoss() { l.lost.Add(1) }
