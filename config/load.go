@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/internal/wholefile"
 	"github.com/weir/weir/tcpguard"
 	"github.com/weir/weir/udpguard"
+	"github.com/weir/weir/udpguard/dnslimit"
 )
 
 // version is the newest version of the file format that this release reads.
@@ -34,6 +35,9 @@ type File struct {
 
 	// GRPC is a grpcguard.Config, under a name that links no gRPC.
 	GRPC grpcpolicy.Config `yaml:"grpc"`
+
+	// DNS is for a limiter of responses on top of the UDP guard.
+	DNS dnslimit.Config `yaml:"dns"`
 }
 
 // A Fault is one thing wrong with a policy file. The error of [Load] and
@@ -86,6 +90,8 @@ func (o Overrides) parse(name string, data []byte) (File, error) {
 		_, err := s.prepare()
 		d.report(s.name, err)
 	}
+	_, err = d.prepareDNS(nil)
+	d.report("", err)
 	if err := d.err(); err != nil {
 		return File{}, err
 	}
@@ -131,6 +137,12 @@ func decode(name string, data []byte) (*draft, error) {
 	for _, s := range d.sections(Watched{}) {
 		if s.policy.Limits != nil && len(s.policy.Limits) == 0 && !s.policy.NoDefaults {
 			doc.Report(s.name+".limits", "[] could mean the default limits or none; remove it for the defaults, or add no_defaults: true")
+		}
+	}
+	for _, at := range []string{"tcp.end_denied", "udp.sessions.end_denied"} {
+		text, _ := doc.Written(at)
+		if on, err := policyfile.ParseBool(text); err == nil && !on {
+			doc.Report(at, "false: write keep_denied: true in its place")
 		}
 	}
 	if d.refuseOversize() {

@@ -20,7 +20,7 @@ var headings = map[string]string{
 	"admission.Limit": "Limit", "admission.Plan": "Plan", "httpguard.Config": "HTTP", "httpguard.Route": "HTTP route",
 	"httpguard.Source": "HTTP identity",
 	"udpguard.Config":  "UDP", "udpguard.Operation": "UDP operation", "udpguard.Pattern": "UDP pattern",
-	"udpguard.Sessions": "UDP sessions", "tcpguard.Config": "TCP",
+	"udpguard.Sessions": "UDP sessions", "tcpguard.Config": "TCP", "dnslimit.Config": "DNS",
 	"grpcpolicy.Config": "gRPC", "grpcpolicy.Route": "gRPC route", "grpcpolicy.Source": "gRPC identity",
 }
 
@@ -51,7 +51,7 @@ func eachSetting(v reflect.Value, visit func(row, reflect.Value)) {
 			switch {
 			case f.Type == reflect.TypeFor[[]admission.Route]():
 				continue // a fault in every guard
-			case t.Name() == "Config" && f.Key != "routes" && in(reflect.TypeFor[admission.Policy]()):
+			case t.Name() == "Config" && r.heading != "DNS" && f.Key != "routes" && in(reflect.TypeFor[admission.Policy]()):
 				r.heading = "Every section"
 			case (t.Name() == "Route" || t.Name() == "Operation") && in(reflect.TypeFor[admission.Route]()):
 				r.heading = "Every route and operation"
@@ -78,8 +78,8 @@ func reference(t *testing.T) map[row]string {
 
 func TestTheReferenceAndTheFixtureHaveEverySetting(t *testing.T) {
 	used := map[row]bool{}
-	// The first fixture is released. The second has the settings added since.
-	for _, name := range []string{"testdata/v1.yaml", "testdata/v1-added.yaml", "testdata/v1-unreleased.yaml"} {
+	// The first fixture is released. The others have the settings added since.
+	for _, name := range []string{"testdata/v1.yaml", "testdata/v1-added.yaml", "testdata/v1-unreleased.yaml", "testdata/v1-kept.yaml", "testdata/v1-dns.yaml"} {
 		fixture, err := config.Load(name)
 		if upgrade := "state_file: none"; err != nil && strings.Contains(err.Error(), upgrade) {
 			fixture, err = config.Parse(name, []byte(read(t, name)+upgrade))
@@ -107,11 +107,12 @@ func TestTheReferenceAndTheFixtureHaveEverySetting(t *testing.T) {
 
 func TestTheReferenceGivesTheRealDefaults(t *testing.T) {
 	var f config.File
-	var errs [4]error
+	var errs [5]error
 	f.HTTP, errs[0] = f.HTTP.Resolve()
 	f.UDP, errs[1] = udpguard.Config{Sessions: &udpguard.Sessions{}}.Resolve()
 	f.TCP, errs[2] = f.TCP.Resolve()
 	f.GRPC, errs[3] = f.GRPC.Resolve()
+	f.DNS, errs[4] = f.DNS.Resolve()
 	if err := errors.Join(errs[:]...); err != nil {
 		t.Fatal(err)
 	}
@@ -119,7 +120,7 @@ func TestTheReferenceGivesTheRealDefaults(t *testing.T) {
 	for _, s := range policyfile.Flatten(f) {
 		actual[s.Path] = "`" + s.Text + "`"
 	}
-	prefixes := map[string]string{"Every section": "http.", "Keys": "http.keys.", "HTTP": "http.", "UDP": "udp.", "UDP sessions": "udp.sessions.", "TCP": "tcp.", "gRPC": "grpc."}
+	prefixes := map[string]string{"Every section": "http.", "Keys": "http.keys.", "HTTP": "http.", "UDP": "udp.", "UDP sessions": "udp.sessions.", "TCP": "tcp.", "DNS": "dns.", "gRPC": "grpc."}
 	for r, given := range reference(t) {
 		if prefix, ok := prefixes[r.heading]; ok && strings.HasPrefix(given, "`") && given != actual[prefix+r.key] {
 			t.Errorf("docs/policy.md gives %s for %s, but the default is %s", given, prefix+r.key, actual[prefix+r.key])

@@ -100,6 +100,9 @@ func (p *policy) stage(f File, unclosed []string, report func(section string, er
 		commits = append(commits, commit)
 		report(s.name, err)
 	}
+	commitDNS, err := f.prepareDNS(p.DNS)
+	commits = append(commits, commitDNS)
+	report("", err)
 	valid := reported() == nil
 	report("", loan.stale.Err())
 	err = reported()

@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/tcpguard"
 	"github.com/weir/weir/udpguard"
+	"github.com/weir/weir/udpguard/dnslimit"
 )
 
 const (
@@ -45,6 +46,7 @@ type Watched struct {
 	UDP  *udpguard.Guard
 	TCP  *tcpguard.Guard
 	GRPC GRPCGuard
+	DNS  *dnslimit.Limiter // beside its guard, in UDP
 
 	// Prepare, if set, sees each version of the policy after the overrides and
 	// before the guards. It may set f's fields, but not change what their slices

@@ -16,8 +16,9 @@ import (
 )
 
 // ErrOverLimit is what a read or a write fails with when a limit of bytes has
-// refused it. The connection is closed, and this is the cause of its [Context].
-var ErrOverLimit = errors.New("tcpguard: the connection is over a limit of bytes")
+// refused it. The connection is closed, and this is the cause of its [Context],
+// as it is after a second [Fail].
+var ErrOverLimit = errors.New("tcpguard: the connection is over a limit")
 
 // meterPiece returns the most bytes to charge at once, or 0 if no limit counts
 // them. Many connections can each wait for a piece within a limit's wait.

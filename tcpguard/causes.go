@@ -24,6 +24,7 @@ var (
 	lateFirstBytes = cause{"peek_timeout", admission.TimedOut}
 	displaced      = cause{"max_pending", admission.SessionLimit}
 	idle           = cause{"idle_timeout", admission.TimedOut}
+	secondFailure  = cause{"second_failure", admission.RateLimited}
 	braked         = cause{reason: admission.Braked}
 	unavailable    = cause{reason: admission.Unavailable}
 )

@@ -57,15 +57,18 @@ type Config struct {
 	// shut others out.
 	MaxPending int `yaml:"max_pending"`
 
-	// IdleTimeout closes a connection on which the application has neither read
-	// nor written a byte for this long; by default 10 minutes. With
+	// IdleTimeout closes a connection once the application has spent this long
+	// in Read or Write with no byte moving; by default 10 minutes. With
 	// [budget.None] a connection may be idle for ever.
 	IdleTimeout time.Duration `yaml:"idle_timeout" weir:"none"`
 
-	// EndDenied closes the live connections of a client that a list or a country
-	// rule has come to refuse. EndBanned closes those whose address, network or
-	// identity a limit has banned, within a second.
-	EndDenied bool `yaml:"end_denied"`
+	// KeepDenied leaves open the connections of a client that a list or a country
+	// rule has come to refuse. EndDenied spells out the default, which closes them.
+	KeepDenied bool `yaml:"keep_denied"`
+	EndDenied  bool `yaml:"end_denied"`
+
+	// EndBanned closes the connections whose address, network or identity a limit
+	// has banned, within a second.
 	EndBanned bool `yaml:"end_banned"`
 }
 
@@ -146,6 +149,9 @@ func (c Config) compile(sniffs bool, faults *fault.List) *rules {
 	guard.Default(ifUsed(proxied || c.PeekTimeout > 0), "max_pending", &c.MaxPending, defaultMaxPending, "set it")
 	guard.Default(ifUsed(true), "idle_timeout", &c.IdleTimeout, defaultIdle, "set it")
 	c.checkRanges(faults)
+	if c.KeepDenied && c.EndDenied {
+		faults.Addf("keep_denied", "end_denied says the opposite; remove one")
+	}
 	if c.PeekTimeout == budget.None && inspects {
 		faults.Addf("peek_timeout", "none: first_bytes and sniffers have to wait for bytes; want a duration, such as 5s")
 	}

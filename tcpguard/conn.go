@@ -19,17 +19,19 @@ type conn struct {
 	rules *rules
 
 	// Fixed once Accept has returned.
-	remote, local net.Addr // from a PROXY header, or nil
-	hint          admission.Hint
-	opened        time.Time
-	flows         *flows // nil if no limit counts bytes
+	remote net.Addr
+	local  net.Addr // from a PROXY header, or nil
+	hint   admission.Hint
+	flows  *flows // nil if no limit counts bytes
 
 	reading  sync.Mutex
-	unread   []byte       // taken from the socket, and still due to the application
-	buffered atomic.Bool  // unread is not empty
-	deadline time.Time    // for reading unread; under reading
-	writing  sync.Mutex   // keeps a write whole that is sent in pieces
-	progress atomic.Int64 // when a byte last moved, as the time since opened
+	unread   []byte      // taken from the socket, and still due to the application
+	buffered atomic.Bool // unread is not empty
+	deadline time.Time   // for reading unread; under reading
+	writing  sync.Mutex  // keeps a write whole that is sent in pieces
+	stall    stall
+
+	failed atomic.Bool // Fail has been called
 
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
@@ -43,7 +45,7 @@ type conn struct {
 }
 
 func newConn(socket net.Conn, r *rules) *conn {
-	c := &conn{Conn: socket, rules: r}
+	c := &conn{Conn: socket, rules: r, remote: ownAddr(socket)}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	if r.meterPiece > 0 {
 		c.flows = new(flows)
@@ -111,7 +113,6 @@ func (c *conn) open() bool {
 	}
 	c.buffered.Store(len(c.unread) > 0)
 	if c.watched() {
-		c.opened = time.Now()
 		c.watchdog = time.AfterFunc(c.rules.IdleTimeout, c.checkProgress)
 	}
 	return true
@@ -153,12 +154,7 @@ func (c *conn) release(why cause, err error) {
 	c.cancel(err)
 }
 
-func (c *conn) RemoteAddr() net.Addr {
-	if c.remote != nil {
-		return c.remote
-	}
-	return c.Conn.RemoteAddr()
-}
+func (c *conn) RemoteAddr() net.Addr { return c.remote }
 
 func (c *conn) LocalAddr() net.Addr {
 	if c.local != nil {

@@ -8,5 +8,5 @@
 // and close connections that have stopped making progress.
 //
 // [Identify], [Fail], [Succeed], [Hint] and [Context] reach an admitted
-// connection's ticket, also through a [crypto/tls.Conn].
+// connection's ticket, also through wrappers such as a [crypto/tls.Conn].
 package tcpguard

@@ -2,6 +2,7 @@ package tcpguard
 
 import (
 	"net"
+	"sync"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
@@ -16,6 +17,8 @@ type Guard struct {
 	pace  pacer
 	live  live
 	drops dropCounts
+
+	hiddenWarning sync.Once
 }
 
 // New returns a guard that enforces c. The error has one line for each fault in
@@ -28,7 +31,7 @@ func New(c Config, opts ...admission.Option) (*Guard, error) {
 	}
 	g.core.Install = func(r *rules, s *admission.Snapshot) {
 		r.gate, r.guard, r.meterPiece = s, g, meterPiece((*engine.Snapshot)(s).Limits())
-		g.live.configure(&r.Config, g.Gate())
+		g.live.configure(&r.Config, g)
 		g.pace.setRate(r.AcceptRate, r.AcceptBurst)
 	}
 	withStats := protocol
@@ -42,7 +45,7 @@ func New(c Config, opts ...admission.Option) (*Guard, error) {
 // Update puts c in force for new connections, all at once, or changes nothing
 // and returns its faults. Clients keep what they have spent. Live connections
 // keep their idle timeout and their limits of bytes, and count against the new
-// caps. They stay open unless EndDenied or EndBanned says otherwise.
+// caps. Those of a client that c denies are closed; see [Config.KeepDenied].
 func (g *Guard) Update(c Config) error { return g.core.Update(c) }
 
 // Prepare does the part of Update that can fail, and changes nothing, so that

@@ -213,3 +213,6 @@ func wantRead(tb testing.TB, r io.Reader, want string) {
 		tb.Fatalf("read %.80q, %v; want %.80q", got[:n], err, want)
 	}
 }
+
+// drain waits for the peer until the connection ends.
+func drain(c net.Conn) { _, _ = io.Copy(io.Discard, c) }

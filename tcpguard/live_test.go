@@ -38,14 +38,14 @@ func (s *server) must(err error) {
 	}
 }
 
-func TestADeniedClientsConnectionsCanBeEnded(t *testing.T) {
-	c := behindProxy(tcpguard.Config{})
+func TestADeniedClientsConnectionsAreEnded(t *testing.T) {
+	c := behindProxy(tcpguard.Config{KeepDenied: true})
 	simulate(t, c, func(s *server) {
 		first, proxied, other := s.admit("192.0.2.1"), s.admit(proxy, headerV1), s.admit("192.0.2.2")
 		c.Deny = []string{"192.0.2.1"}
 		s.must(s.guard.Update(c))
 		s.wantEnd(first, nil)
-		c.EndDenied, c.Mode = true, admission.Shadow
+		c.KeepDenied, c.Mode = false, admission.Shadow
 		s.must(s.guard.Update(c))
 		s.wantEnd(first, nil)
 		c.Mode = admission.Enforce
@@ -98,7 +98,7 @@ func TestUnrecognisedDenyMakesTheSnifferAGate(t *testing.T) {
 func TestEachCauseOfADropIsCountedApart(t *testing.T) {
 	c := behindProxy(tcpguard.Config{FirstBytes: []tcpguard.Prefix{"hello"}, MaxPending: 2, IdleTimeout: time.Minute})
 	simulate(t, c, func(s *server) {
-		s.admit("192.0.2.1", "hello")
+		go drain(s.admit("192.0.2.1", "hello"))
 		s.dial("192.0.2.1", "junk")
 		s.dial(proxy, "junk")
 		s.dial("192.0.2.1")

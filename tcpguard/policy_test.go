@@ -33,7 +33,7 @@ func TestListsRefuseBeforeAnyWait(t *testing.T) {
 		s.wantDropped(s.dial("198.51.100.1"))
 		must(s, s.guard.Gate().SetLists(admission.Lists{Deny: []string{"192.0.2.1"}}))
 		s.wantDropped(s.dial("192.0.2.1"))
-		s.wantRefused(admission.Denied, 3)
+		s.wantRefused(admission.Denied, 4) // with the connection that was open
 	})
 }
 
@@ -126,7 +126,7 @@ func TestOnlyFailSpendsAFailureBudget(t *testing.T) {
 	simulate(t, tcpguard.Config{Policy: limits(guesses(admission.ByAddress))}, func(s *server) {
 		for range 3 {
 			s.admit("192.0.2.1").Close()
-			s.admit("192.0.2.1")
+			go drain(s.admit("192.0.2.1"))
 			sleep(10 * time.Minute) // the watchdog closes it
 		}
 		for range 3 {

@@ -44,7 +44,9 @@ func (c *conn) readHeader() bool {
 		}
 		switch header, size, err := parseHeader(c.unread); {
 		case err == nil:
-			c.remote, c.local = endpoints(header)
+			if remote, local := endpoints(header); remote != nil {
+				c.remote, c.local = remote, local
+			}
 			c.unread = c.unread[size:]
 			if len(c.unread) == 0 {
 				c.unread = nil

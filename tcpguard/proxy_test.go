@@ -114,7 +114,7 @@ func TestOnlyATrustedPeersHeaderIsRead(t *testing.T) {
 			s.dialFrom(peer, headerV1)
 			c := s.served()
 			wantRead(s, c, headerV1)
-			if c.RemoteAddr() != peer {
+			if c.RemoteAddr().String() != peer.String() {
 				s.Errorf("%v passed for %v", peer, c.RemoteAddr())
 			}
 		}

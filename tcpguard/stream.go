@@ -11,36 +11,9 @@ import (
 	"github.com/weir/weir/internal/piecewise"
 )
 
-// ErrIdle is the cause of a connection's [Context] when the idle timeout has
-// closed it.
-var ErrIdle = errors.New("tcpguard: the connection made no progress within idle_timeout")
-
 // piece is the most that is sent in one call while the watchdog runs, which
 // cannot see the progress inside a call.
 const piece = 256 << 10
-
-func (c *conn) watched() bool { return c.rules.IdleTimeout > 0 }
-
-func (c *conn) moved(n int) {
-	if n > 0 && c.watched() {
-		c.progress.Store(int64(time.Since(c.opened)))
-	}
-}
-
-// checkProgress runs when the connection may have been idle for too long. Reads
-// and writes only leave a timestamp, which costs less than moving a timer.
-func (c *conn) checkProgress() {
-	left := c.rules.IdleTimeout - (time.Since(c.opened) - time.Duration(c.progress.Load()))
-	if left <= 0 {
-		_ = c.end(idle, ErrIdle)
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.ended {
-		c.watchdog.Reset(left)
-	}
-}
 
 func (c *conn) Read(p []byte) (int, error) {
 	if c.flows != nil {
@@ -50,13 +23,14 @@ func (c *conn) Read(p []byte) (int, error) {
 }
 
 func (c *conn) read(p []byte) (n int, err error) {
+	c.beginCall()
 	if c.buffered.Load() && c.ctx.Err() == nil {
 		n, err = c.readUnread(p)
 	}
 	if n == 0 && err == nil {
 		n, err = c.Conn.Read(p)
 	}
-	c.moved(n)
+	c.endCall(n)
 	return n, err
 }
 
@@ -122,8 +96,9 @@ func (c *conn) Write(p []byte) (written int, err error) {
 				return 0, err
 			}
 		}
+		c.beginCall()
 		n, err := c.Conn.Write(p)
-		c.moved(n)
+		c.endCall(n)
 		return n, err
 	})
 }
@@ -141,8 +116,9 @@ func (c *conn) ReadFrom(r io.Reader) (written int64, err error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	return piecewise.SendFile(r, piece, func(r io.Reader) (int64, error) {
+		c.beginCall()
 		n, err := socket.ReadFrom(r)
-		c.moved(int(n))
+		c.endCall(int(n))
 		return n, err
 	})
 }

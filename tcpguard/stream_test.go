@@ -122,3 +122,35 @@ func TestResetWhileSniffingIsNotServedAsACleanEnd(t *testing.T) {
 		s.wantRefused(admission.Malformed, 1)
 	}, admission.WithSniffer(undecided))
 }
+
+func TestTimeThatTheServerSpendsWorkingIsNotIdle(t *testing.T) {
+	simulate(t, tcpguard.Config{}, func(s *server) {
+		client := s.dial("192.0.2.1", "query")
+		c := s.served()
+		wantRead(s, c, "query")
+		sleep(15 * time.Minute)
+		send(c, "answer")
+		wantRead(s, client, "answer")
+
+		sleep(15 * time.Minute)
+		start := time.Now()
+		drain(c)
+		if waited := time.Since(start); waited != 10*time.Minute {
+			s.Errorf("the silent client was waited for for %v", waited)
+		}
+		s.wantEnd(c, tcpguard.ErrIdle)
+	})
+}
+
+func TestShortWaitsForASilentPeerAddUp(t *testing.T) {
+	simulate(t, tcpguard.Config{IdleTimeout: time.Minute}, func(s *server) {
+		c := s.admit("192.0.2.1")
+		for i := range 9 {
+			s.wantEnd(c, nil)
+			must(s, c.SetReadDeadline(time.Now().Add(7*time.Second)))
+			drain(c)
+			sleep(time.Duration(i) * time.Second)
+		}
+		s.wantEnd(c, tcpguard.ErrIdle)
+	})
+}

@@ -3,24 +3,20 @@ package tcpguard
 import (
 	"context"
 	"net"
+	"slices"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/keying"
 )
 
-// find returns the guarded connection beneath c, or nil. It looks through every
-// wrapper that has a NetConn method, as a tls.Conn does.
-func find(c net.Conn) *conn {
-	for {
-		switch layer := c.(type) {
-		case *conn:
-			return layer
-		case interface{ NetConn() net.Conn }:
-			c = layer.NetConn()
-		default:
-			return nil
-		}
-	}
+func byIdentity(l *engine.Limit) bool { return l.Identity != "" }
+func ofFailures(l *engine.Limit) bool { return l.Terms.Failures }
+
+// enforces reports whether there is a limit of some kind that is not shadowed.
+func (r *rules) enforces(kind func(*engine.Limit) bool) bool {
+	policy := (*engine.Snapshot)(r.gate)
+	return slices.ContainsFunc(policy.Limits(), func(l *engine.Limit) bool { return kind(l) && policy.Enforces(l) })
 }
 
 // Identify charges the limits of the identities given, all or none. Calls add
@@ -28,13 +24,22 @@ func find(c net.Conn) *conn {
 // the client if the protocol has a way, and close the connection.
 //
 // Here and in this package's other functions, c is a connection from a guarded
-// listener, or a wrapper of one that has a method NetConn() net.Conn, such as a
-// [crypto/tls.Conn]. Any other connection is admitted, so that a handler also
-// runs without a guard. One that has been closed is refused.
+// listener, or a wrapper that passes on its RemoteAddr or has a method
+// NetConn() net.Conn. A connection with no guard is admitted, so that a handler
+// also runs without one.
+//
+// A call that cannot be charged is refused: on a connection that is closed or has
+// spent its token by [Fail], and on any other wrapper while a guard that limits
+// identities or failures has live connections.
 func Identify(c net.Conn, ids ...keying.Identity) admission.Decision {
-	guarded := find(c)
-	if guarded == nil {
+	guarded, hidden := find(c)
+	switch {
+	case hidden && escapesCharge(c):
+		return admission.Decision{Reason: admission.Unavailable}
+	case guarded == nil:
 		return admission.Decision{}
+	case guarded.failed.Load() && guarded.rules.enforces(ofFailures):
+		return admission.Decision{Reason: admission.RateLimited}
 	}
 	decision := guarded.ticket.Identify(ids...)
 	guarded.mu.Lock()
@@ -47,11 +52,20 @@ func Identify(c net.Conn, ids ...keying.Identity) admission.Decision {
 
 // Fail spends the token that c holds in each failure budget, after a wrong
 // password for instance. Call it before c is closed: a connection that ends
-// without a verdict has not failed. A connection holds one token, so allow it
-// one attempt.
+// without a verdict has not failed. A connection holds one token, so a second
+// failure closes it, with [ErrOverLimit].
 func Fail(c net.Conn) {
-	if guarded := find(c); guarded != nil {
-		guarded.ticket.Fail()
+	guarded, hidden := find(c)
+	if hidden {
+		escapesCharge(c)
+	}
+	if guarded == nil {
+		return
+	}
+	guarded.ticket.Fail()
+	again := guarded.failed.Swap(true)
+	if again && guarded.rules.enforces(ofFailures) {
+		_ = guarded.end(secondFailure, ErrOverLimit)
 	}
 }
 
@@ -59,7 +73,7 @@ func Fail(c net.Conn) {
 // after a login, or a long session keeps the token from the client's other
 // connections. Only the first verdict counts.
 func Succeed(c net.Conn) {
-	if guarded := find(c); guarded != nil {
+	if guarded, _ := find(c); guarded != nil {
 		guarded.ticket.Succeed()
 	}
 }
@@ -67,7 +81,7 @@ func Succeed(c net.Conn) {
 // Hint returns what the sniffer made of c's first bytes. Without a sniffer it
 // is the zero Hint.
 func Hint(c net.Conn) admission.Hint {
-	if guarded := find(c); guarded != nil {
+	if guarded, _ := find(c); guarded != nil {
 		return guarded.hint
 	}
 	return admission.Hint{}
@@ -79,7 +93,7 @@ func Hint(c net.Conn) admission.Hint {
 // did, and otherwise [net.ErrClosed]. For a connection with no guard
 // it is never cancelled.
 func Context(c net.Conn) context.Context {
-	if guarded := find(c); guarded != nil {
+	if guarded, _ := find(c); guarded != nil {
 		return guarded.ctx
 	}
 	return context.Background()

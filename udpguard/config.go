@@ -58,7 +58,7 @@ type Config struct {
 // belong to verified peers' critical datagrams, and each global limit with a
 // reserve gets a smaller copy, NAME.unverified, that strangers are held to.
 type Sessions struct {
-	// Open says what opens a session; by default OnFirst.
+	// Open says what opens a session; by default Auto.
 	Open Opening `yaml:"open"`
 
 	// Max, PerAddress and PerNetwork cap the live sessions: in all, by default
@@ -70,7 +70,8 @@ type Sessions struct {
 	PerAddress int `yaml:"per_address" weir:"none"`
 	PerNetwork int `yaml:"per_network" weir:"none"`
 
-	// Rate caps new sessions, with a burst of its count; by default 2000/s.
+	// Rate caps new sessions, with a burst of its count; by default 2000/s. First
+	// datagrams and proofs each have their own, so a forger spends none of the proofs'.
 	Rate budget.Rate `yaml:"rate"`
 
 	// Idle is how long an admitted datagram keeps a verified session alive,
@@ -88,10 +89,13 @@ type Sessions struct {
 	// session are dropped.
 	SniffTime time.Duration `yaml:"sniff_time"`
 
-	// EndDenied ends the session of a peer that a list or a country rule has come
-	// to refuse, and EndBanned that of a peer that a limit has banned. Otherwise
-	// its datagrams are dropped, but it can be written to until it falls idle.
-	EndDenied bool `yaml:"end_denied"`
+	// KeepDenied lets a peer that a list or a country rule has come to refuse be
+	// written to until it falls idle. EndDenied spells out the default, which
+	// ends its session.
+	KeepDenied bool `yaml:"keep_denied"`
+	EndDenied  bool `yaml:"end_denied"`
+
+	// EndBanned ends the session of a peer that a limit has banned.
 	EndBanned bool `yaml:"end_banned"`
 }
 
@@ -99,7 +103,13 @@ type Sessions struct {
 type Opening string
 
 const (
-	// OnFirst opens a session for a peer's first admitted datagram.
+	// Auto is OnFirst within [Sessions.Rate], and OnVerify beyond it, so that a
+	// forged flood shuts no newcomer out. With no bound on amplification, it is
+	// OnFirst until the application has shown that it verifies peers.
+	Auto Opening = "auto"
+
+	// OnFirst opens a session for a peer's first admitted datagram, and drops that
+	// beyond [Sessions.Rate].
 	OnFirst Opening = "on_first"
 
 	// OnVerify opens one only in [Guard.Verify], so a forged flood has nothing to
@@ -222,8 +232,11 @@ func (k *checker) sessions(s Sessions) *Sessions {
 	k.idle("sessions.idle", s.Idle)
 	fill(k, "sessions.unverified_idle", &s.UnverifiedIdle, 5*time.Second)
 	k.idle("sessions.unverified_idle", s.UnverifiedIdle)
-	fill(k, "sessions.open", &s.Open, OnFirst)
-	s.Open = fault.OneOf(k.List, "sessions.open", s.Open, OnFirst, OnVerify)
+	fill(k, "sessions.open", &s.Open, Auto)
+	s.Open = fault.OneOf(k.List, "sessions.open", s.Open, Auto, OnFirst, OnVerify)
+	if s.KeepDenied && s.EndDenied {
+		k.Addf("sessions.keep_denied", "end_denied says the opposite; remove one")
+	}
 	fill(k, "sessions.sniff_time", &s.SniffTime, 500*time.Millisecond)
 	if s.SniffTime < time.Millisecond || s.SniffTime > time.Minute {
 		k.Addf("sessions.sniff_time", "%v is out of range; want 1ms to 1m", s.SniffTime)

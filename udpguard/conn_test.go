@@ -30,6 +30,7 @@ func eachReceiver(t *testing.T, test func(*testing.T, wrapFunc)) {
 				}
 				c.NoSocketFilter = true
 				conn := must(must(New(c, opts...)).Wrap(pc))
+				t.Cleanup(func() { conn.Close() })
 				if name == "portable" {
 					conn.receiver = &portable{pc: pc}
 				}
@@ -210,6 +211,7 @@ func TestVerifyAppliesToTheRestOfABatch(t *testing.T) {
 		{Name: "proof", Match: text("proof")}, {Name: "data", From: VerifiedPeer},
 	}}))
 	conn := must(g.Wrap(loopback(t)))
+	defer conn.Close()
 	send(t, loopback(t), conn.LocalAddr(), "early", "proof", "data")
 	_, from := receive(t, conn)
 	check(t, g.Verify(from.(*net.UDPAddr).AddrPort()))
@@ -234,6 +236,7 @@ func TestEveryWriteIsBounded(t *testing.T) {
 	for name, write := range writes {
 		t.Run(name, func(t *testing.T) {
 			conn, client := must(must(New(Config{Sessions: &Sessions{UnverifiedIdle: time.Minute}})).Wrap(loopback(t))), loopback(t)
+			defer conn.Close()
 			to := &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: client.LocalAddr().(*net.UDPAddr).Port} // in its 16-byte form
 			err := write(conn, []byte("unasked"), to)
 			isError(t, err, ErrNoSession)
@@ -252,6 +255,7 @@ func TestEveryWriteIsBounded(t *testing.T) {
 
 func TestIPv6(t *testing.T) {
 	conn, client := must(must(New(Config{Sessions: &Sessions{}})).Wrap(listen(t, "udp", "[::1]:0"))), listen(t, "udp", "[::1]:0")
+	defer conn.Close()
 	send(t, client, conn.LocalAddr(), "ping")
 	_, from := receive(t, conn)
 	equal(t, "sender", from.String(), client.LocalAddr().String())
@@ -273,6 +277,7 @@ func TestPeersThatAreNotIPShareOneKey(t *testing.T) {
 func TestTheDescriptorIsForOptionsOnly(t *testing.T) {
 	g := must(New(Config{}))
 	conn := must(g.Wrap(loopback(t)))
+	defer conn.Close()
 	if _, ok := any(conn).(net.Conn); ok {
 		t.Error("a Conn is a net.Conn, which x/net reads through its descriptor")
 	}
@@ -297,6 +302,7 @@ func TestReadingAllocatesNothing(t *testing.T) {
 		},
 	}))
 	conn, client, b := must(g.Wrap(loopback(t))), loopback(t), make([]byte, 16)
+	defer conn.Close()
 	to, payloads := addrPort(conn.LocalAddr()), [][]byte{[]byte("junk"), []byte("limited"), []byte("ok")}
 	equal(t, "allocations", testing.AllocsPerRun(100, func() {
 		for _, data := range payloads {

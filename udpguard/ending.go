@@ -22,7 +22,7 @@ const (
 	EndRequested End = "requested" // by [Guard.EndSession]
 	EndDisplaced End = "displaced" // it was unverified, and a proved peer needed the room
 	EndMoved     End = "moved"     // its tag was verified at another address
-	EndDenied    End = "denied"    // see [Sessions.EndDenied]
+	EndDenied    End = "denied"    // see [Sessions.KeepDenied]
 	EndBanned    End = "banned"    // see [Sessions.EndBanned]
 	EndClosed    End = "closed"    // sessions were turned off, or the guard's last socket has gone
 )
@@ -123,10 +123,12 @@ func (t *table) endCounts() map[admission.Cause]uint64 {
 	return maps.Clone(t.ends)
 }
 
+func (c *Sessions) endsUnwelcome() bool { return !c.KeepDenied || c.EndBanned }
+
 // unwelcome says why c wants a peer's session ended, or returns "".
 func (c *Sessions) unwelcome(policy *engine.Snapshot, peer netip.AddrPort, key keying.Key) End {
 	switch {
-	case c.EndDenied && policy.Denies(peer.Addr()) != 0:
+	case !c.KeepDenied && policy.Denies(peer.Addr()) != 0:
 		return EndDenied
 	case c.EndBanned && policy.Bans(peer.Addr(), key):
 		return EndBanned
@@ -134,8 +136,16 @@ func (c *Sessions) unwelcome(policy *engine.Snapshot, peer netip.AddrPort, key k
 	return ""
 }
 
+// patrolled is a Guard, as its patrol sees it.
+type patrolled Guard
+
 // EndUnwelcome implements [guard.Patrolled]. It judges with the table unlocked.
-func (t *table) EndUnwelcome(policy *engine.Snapshot) {
+func (p *patrolled) EndUnwelcome(policy *engine.Snapshot) {
+	p.mu.Lock()
+	(*Guard)(p).forgetClosed() // or the patrol would outlive them
+	p.mu.Unlock()
+
+	t := &p.sessions
 	t.mu.Lock()
 	config, all := t.config, slices.AppendSeq(make([]*session, 0, len(t.peers)), maps.Values(t.peers))
 	t.mu.Unlock()
@@ -149,5 +159,5 @@ func (t *table) EndUnwelcome(policy *engine.Snapshot) {
 // setPatrol needs g.mu.
 func (g *Guard) setPatrol(r *rules) {
 	c := r.config.Sessions
-	g.patrol.Set(len(g.conns) > 0 && c != nil && (c.EndDenied || c.EndBanned), g.Gate(), &g.sessions)
+	g.patrol.Set(len(g.conns) > 0 && c != nil && c.endsUnwelcome(), g.Gate(), (*patrolled)(g))
 }

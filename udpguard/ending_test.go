@@ -90,9 +90,9 @@ func TestAValueFollowsItsTagAndIsKeptFromForgers(t *testing.T) {
 	})
 }
 
-func TestADeniedPeersSessionCanBeEnded(t *testing.T) {
+func TestADeniedPeersSessionIsEnded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := Config{Sessions: &Sessions{Open: OnVerify}}
+		c := Config{Sessions: &Sessions{Open: OnVerify, KeepDenied: true}}
 		r := startRelay(t, c)
 		r.deliver(alice, "join")
 		r.deliver(bob, "join")
@@ -101,7 +101,7 @@ func TestADeniedPeersSessionCanBeEnded(t *testing.T) {
 		check(t, r.Update(c))
 		r.ended()
 		check(t, r.Gate().SetShadow("", true))
-		c.Sessions.EndDenied = true
+		c.Sessions.KeepDenied = false
 		check(t, r.Update(c))
 		r.ended()
 		check(t, r.Gate().SetShadow("", false))
@@ -128,5 +128,15 @@ func TestABannedPeersSessionCanBeEnded(t *testing.T) {
 
 		r.deliver(bob, "login", "login")
 		r.ended(bob + " banned")
+	})
+}
+
+func TestThePatrolEndsWithASocketThatWasClosedBehindItsConn(t *testing.T) {
+	pc := loopback(t)
+	synctest.Test(t, func(t *testing.T) { // fails if a goroutine is left
+		must(must(New(Config{Sessions: &Sessions{}})).Wrap(pc))
+		synctest.Wait()
+		check(t, pc.Close())
+		time.Sleep(2 * time.Second)
 	})
 }

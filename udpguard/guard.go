@@ -154,19 +154,26 @@ func (c *Conn) resizeWorkers() {
 	}
 }
 
-// wrapping reports whether a Conn from Wrap is open. It forgets those whose
-// socket was closed behind their back.
-func (g *Guard) wrapping() (found bool) {
+// wrapping reports whether a Conn from Wrap is open.
+func (g *Guard) wrapping() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.forgetClosed()
+	for c := range g.conns {
+		if c.workers == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// forgetClosed forgets each Conn whose socket was closed behind its back. It needs g.mu.
+func (g *Guard) forgetClosed() {
 	for c := range g.conns {
 		if c.raw != nil && c.raw.Control(func(uintptr) {}) != nil {
 			g.forget(c)
-		} else if c.workers == nil {
-			found = true
 		}
 	}
-	return found
 }
 
 // attach puts c under the guard until detach.

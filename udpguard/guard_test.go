@@ -241,7 +241,7 @@ func TestResolveIsStableAndLeavesItsInputAlone(t *testing.T) {
 		if twice := must(once.Resolve()); !reflect.DeepEqual(once, twice) {
 			t.Errorf("resolved once:\n%+v\ntwice:\n%+v", once, twice)
 		}
-		must(must(New(once)).Wrap(loopback(t)))
+		check(t, must(must(New(once)).Wrap(loopback(t))).Close())
 	}
 }
 

@@ -166,6 +166,7 @@ func newRig(t testing.TB, c Config, opts ...admission.Option) *rig {
 	r.Guard, err = New(c, append(opts, admission.WithClock(func() time.Time { return r.now }))...)
 	check(t, err)
 	r.conn = must(r.Wrap(r.wire))
+	t.Cleanup(func() { r.conn.Close() })
 	return r
 }
 

@@ -16,7 +16,8 @@ func (t *table) lookAtStranger(v *visit) cause {
 	stateless := t.config.Open == OnVerify
 	if !stateless {
 		if entry := t.newcomers.find(v.peer, t.now); entry != nil {
-			v.sessionless, v.returning, v.hint = true, true, entry.hint
+			v.returning, v.hint = true, entry.hint
+			v.sessionless = t.config.Open == OnFirst // under Auto it tries for a session again
 			return 0
 		}
 	}
@@ -29,13 +30,20 @@ func (t *table) lookAtStranger(v *visit) cause {
 	case stateless:
 		v.sessionless = true
 		return 0
-	case t.openings.TokensAt(t.time()) < 1:
+	case !t.waitsForProof() && t.openings.TokensAt(t.time()) < 1:
 		return overSessionRate
 	}
 	if full, unproved := t.room(v.peer.Addr()); unproved == nil || !t.verifies {
 		return full
 	}
 	return 0
+}
+
+// waitsForProof reports whether a stranger beyond the rate of new sessions is
+// admitted without one. A server that neither verifies peers nor bounds what it
+// sends them has nothing but sessions to hold them to.
+func (t *table) waitsForProof() bool {
+	return t.config.Open == Auto && (t.verifies || t.config.Amplification != budget.None)
 }
 
 // sniffBurst is how far the sniffer may run ahead of its share of the time.
@@ -95,7 +103,10 @@ func (t *table) open(v *visit) cause {
 		case v.standing == vouched:
 			v.session = t.insert(v.peer, v.hint, unproved)
 		case !t.openings.AllowN(t.time(), 1):
-			return overSessionRate
+			if !t.waitsForProof() {
+				return overSessionRate
+			}
+			v.sessionless = true
 		case full != 0:
 			v.sessionless = true // until it has proved itself
 		default:
@@ -126,6 +137,10 @@ func (t *table) insert(peer netip.AddrPort, hint admission.Hint, displaced *sess
 		t.remove(displaced, EndDisplaced)
 	}
 	s := &session{peer: peer, hint: hint, key: sessionKey(peer)}
+	if entry := t.newcomers.find(peer, t.now); entry != nil {
+		s.credit = entry.credit
+		t.newcomers.forget(peer, t.now)
+	}
 	t.peers[peer] = s
 	t.join(s)
 	return s
@@ -162,11 +177,11 @@ func (t *table) openProved(peer netip.AddrPort, entry *newcomer) (*session, caus
 	switch {
 	case full != 0 && unproved == nil:
 		return nil, full
-	case stateless && !t.openings.AllowN(t.time(), 1): // otherwise its first datagram has paid
+	case t.config.Open != OnFirst && !t.proofs.AllowN(t.time(), 1): // under OnFirst its first datagram has paid
 		return nil, overSessionRate
 	}
+	idle, local := entry.idle, entry.local // insert may clear the entry
 	s := t.insert(peer, entry.hint, unproved)
-	s.idle, s.local = entry.idle, entry.local
-	t.newcomers.forget(peer, t.now)
+	s.idle, s.local = idle, local
 	return s, 0
 }

@@ -165,7 +165,7 @@ func TestASlowSnifferLeavesTheReaderItsShareOfTheTime(t *testing.T) {
 
 func TestEachCauseOfADropIsCountedApart(t *testing.T) {
 	r := newRig(t, Config{
-		MinDatagram: 2, MaxDatagram: 10, Sessions: &Sessions{Max: 3, PerAddress: 1, PerNetwork: 2, Rate: budget.PerHour(4)},
+		MinDatagram: 2, MaxDatagram: 10, Sessions: &Sessions{Open: OnFirst, Max: 3, PerAddress: 1, PerNetwork: 2, Rate: budget.PerHour(4)},
 		Operations: []Operation{{Name: "join", Match: text("j"), First: text("join"), MinFirst: 4}, {Name: "proof", Match: text("p"), From: SessionPeer}},
 	})
 	for _, data := range []string{"j", "join.......", "other", "proof", "joi", "jump"} {
@@ -275,4 +275,68 @@ func TestALimitOfBytesCountsAndPacesDatagrams(t *testing.T) {
 	limit.Unit = "tokens"
 	_, err := New(Config{Policy: limits(limit)})
 	mentions(t, err, "limits[0].unit", "want bytes")
+}
+
+func TestByDefaultNewcomersJoinThroughAFloodThatCameFirst(t *testing.T) {
+	for name, operations := range map[string][]Operation{"no operations": nil, "a handshake": handshake} {
+		t.Run(name, func(t *testing.T) {
+			const leadIn, every, roundTrip = 8000, 80, 800 // in hellos
+			r, joined := newRig(t, Config{Sessions: &Sessions{}, Operations: operations}), 0
+			newcomer := func(i int) (peer string, due bool) {
+				return fmt.Sprintf("198.51.%d.1:1", (i-leadIn)/every), i >= leadIn && i < leadIn+100*every && i%every == 0
+			}
+			answered := map[string]bool{}
+			for i := range leadIn + 100*every + roundTrip {
+				r.wait(time.Second / 8000)
+				r.passes(spoofed(i), "hello")
+				if peer, due := newcomer(i); due {
+					answered[peer] = r.passes(peer, "hello") && r.write(peer, 15) == nil
+				}
+				if peer, due := newcomer(i - roundTrip); due && answered[peer] && r.passes(peer, "proof") && r.Verify(peerOf(peer)) == nil {
+					check(t, r.write(peer, 1400))
+					joined++
+				}
+			}
+			equal(t, "newcomers", joined, 100)
+			if n := r.Gate().Stats().Sessions; n > 6400 {
+				t.Errorf("%d sessions in 2.1 s at 2,000 a second", n)
+			}
+		})
+	}
+}
+
+func TestBeyondTheRateAStrangerWaitsForItsSessionAndKeepsItsCredit(t *testing.T) {
+	r := newRig(t, Config{Sessions: &Sessions{Rate: budget.PerSecond(1)}})
+	r.admits(alice, "x")
+	r.admits(bob, "12")
+	equal(t, "a session", r.hasSession(bob), false)
+	r.wait(time.Second)
+	r.admits(bob, "3")
+	equal(t, "a session", r.hasSession(bob), true)
+	check(t, r.write(bob, 9))
+	isError(t, r.write(bob, 1), ErrAmplification)
+
+	r.verified(carol)
+	r.admits(neighbour, "x")
+	mentions(t, r.Verify(peerOf(neighbour)), "sessions.rate")
+}
+
+func TestTheRateHoldsInAServerThatNeitherVerifiesNorBoundsAnswers(t *testing.T) {
+	r := newRig(t, Config{Sessions: &Sessions{Rate: budget.PerSecond(1), Amplification: budget.None}})
+	r.admits(alice, "x")
+	r.drops(bob, "x", admission.SessionLimit)
+	check(t, r.Verify(peerOf(alice)))
+	r.admits(bob, "x")
+}
+
+func TestByDefaultADenyEndsTheSession(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, keep := range []bool{false, true} {
+			r := newRig(t, Config{Sessions: &Sessions{KeepDenied: keep}})
+			r.verified(alice)
+			check(t, r.Gate().SetLists(admission.Lists{Deny: []string{"192.0.2.1"}}))
+			synctest.Wait()
+			equal(t, "it can be written to", r.write(alice, 1) == nil, keep)
+		}
+	})
 }

@@ -93,6 +93,7 @@ func TestQUICWithSessionsIsAnErrorOrAWarning(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	defer conn.Close()
 	for _, c := range []struct {
 		datagram string
 		warnings int

@@ -72,7 +72,7 @@ func (g *Guard) Verify(peer netip.AddrPort) error { return g.verify(unmap(peer),
 
 func (g *Guard) verify(peer netip.AddrPort, tag tag, entry *newcomer) error {
 	r := g.core.Rules.Load()
-	if c := r.config.Sessions; c != nil && (c.EndDenied || c.EndBanned) {
+	if c := r.config.Sessions; c != nil && c.endsUnwelcome() {
 		// Or the peer could come back at once, until the patrol's next round.
 		switch c.unwelcome(r.snapshot, peer, sessionKey(peer)) {
 		case EndDenied:

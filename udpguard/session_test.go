@@ -43,7 +43,7 @@ func TestCapsHoldInAServerThatVerifiesNobody(t *testing.T) {
 }
 
 func TestNewSessionsHaveARateThatRefusalsDoNotSpend(t *testing.T) {
-	c := Config{Sessions: &Sessions{Rate: budget.PerSecond(2)}}
+	c := Config{Sessions: &Sessions{Open: OnFirst, Rate: budget.PerSecond(2)}}
 	c.Deny = []string{"10.0.0.0/8"}
 	r := newRig(t, c)
 	for i := range 10 {
@@ -303,8 +303,14 @@ func TestUpdateChangesSessionsWithoutEvicting(t *testing.T) {
 	equal(t, "sessions", r.Gate().Stats().Sessions, 0)
 }
 
-// The model is a map that is searched in full at every step.
 func TestTheTableAgreesWithASlowModel(t *testing.T) {
+	for _, open := range []Opening{OnFirst, Auto} {
+		t.Run(string(open), func(t *testing.T) { compareWithModel(t, open) })
+	}
+}
+
+// The model is a map that is searched in full at every step.
+func compareWithModel(t *testing.T, open Opening) {
 	type modelled struct {
 		expires  time.Time
 		verified bool
@@ -313,7 +319,7 @@ func TestTheTableAgreesWithASlowModel(t *testing.T) {
 	}
 	const most, perAddress, perNetwork = 100, 5, 30
 	r := newRig(t, Config{Policy: limits(), Sessions: &Sessions{
-		Max: most, PerAddress: perAddress, PerNetwork: perNetwork, Idle: 3 * time.Second, UnverifiedIdle: time.Second,
+		Open: open, Max: most, PerAddress: perAddress, PerNetwork: perNetwork, Idle: 3 * time.Second, UnverifiedIdle: time.Second,
 	}})
 	model, random := map[netip.AddrPort]*modelled{}, rand.New(rand.NewPCG(1, 2))
 	waiting, verifies := map[netip.AddrPort]*modelled{}, false // newcomers without a session
@@ -358,11 +364,14 @@ func TestTheTableAgreesWithASlowModel(t *testing.T) {
 				s.credit -= 5
 			}
 		default:
-			got, want = r.passes(peer.String(), "x"), s != nil || !full || verifies && displaced.IsValid()
-			if want && s == nil {
-				if s = (&modelled{opened: step}); full {
+			settled := model[peer] != nil || s != nil && open == OnFirst
+			got, want = r.passes(peer.String(), "x"), settled || !full || verifies && displaced.IsValid()
+			if want && !settled {
+				s = cmp.Or(s, new(modelled))
+				if s.opened = step; full {
 					waiting[peer] = s
 				} else {
+					delete(waiting, peer)
 					model[peer] = s
 				}
 			}

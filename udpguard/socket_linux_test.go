@@ -28,6 +28,7 @@ func TestTheKernelDropsJunkAndFollowsUpdate(t *testing.T) {
 			}
 			g, client := must(New(only("hello"))), listen(t, "udp", address)
 			conn := must(g.Wrap(listen(t, "udp", address)))
+			defer conn.Close()
 			round := func(op string, kernel, guard uint64) {
 				t.Helper()
 				send(t, client, conn.LocalAddr(), "", "hell", "hello....", "world....", "hellp", op, op+"...")
@@ -55,6 +56,7 @@ func TestTooManyPatternsLeaveASizeFilter(t *testing.T) {
 	}
 	g := must(New(c))
 	conn, last := must(g.Wrap(loopback(t))), fmt.Sprintf("%064d", 199)
+	defer conn.Close()
 	send(t, loopback(t), conn.LocalAddr(), last+".", "junk", last)
 	expect(t, conn, last)
 	equal(t, "dropped by the kernel", g.Gate().Stats().KernelDrops, 1)
@@ -104,6 +106,7 @@ func TestTheReceiveBufferIsRaisedAndACapIsReported(t *testing.T) {
 	g, pc := must(New(Config{ReceiveBuffer: budget.None}, log.option())), loopback(t)
 	check(t, pc.SetReadBuffer(8192))
 	conn := must(g.Wrap(pc))
+	defer conn.Close()
 	for _, step := range [][2]int{{budget.None, 8192}, {65536, 65536}, {16384, 65536}, {most + 4096, most}} {
 		equal(t, "a warning so far", strings.Contains(log.String(), "capped"), false)
 		check(t, g.Update(Config{ReceiveBuffer: step[0]}))
@@ -132,6 +135,7 @@ func TestAWildcardSocketRepliesFromTheAddressThatWasAsked(t *testing.T) {
 
 			g := must(New(Config{}))
 			conn := must(g.Wrap(listen(t, tc.network, ":0")))
+			defer conn.Close()
 			asked := ask(conn)
 			_, from := receive(t, conn)
 			equal(t, "sender", from.String(), client.LocalAddr().String())
@@ -155,6 +159,7 @@ func TestAWildcardSocketRepliesFromTheAddressThatWasAsked(t *testing.T) {
 
 func TestControlMessagesStayWithTheirDatagram(t *testing.T) {
 	conn, client := must(must(New(Config{MinDatagram: 2, NoSocketFilter: true})).Wrap(loopback(t))), loopback(t)
+	defer conn.Close()
 	check(t, control(must(conn.SyscallConn()), func(fd int) error { return unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_RECVTOS, 1) }))
 	for i, data := range []string{"x", "04", "x", "12", "16", "20"} {
 		check(t, ipv4.NewConn(client).SetTOS(4*i))

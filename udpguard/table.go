@@ -18,7 +18,8 @@ type table struct {
 	mu       sync.Mutex
 	config   Sessions          // zero while sessions are off
 	now      admission.Instant // never goes back, which keeps the queues in order
-	openings *rate.Limiter
+	openings *rate.Limiter     // of sessions for first datagrams
+	proofs   *rate.Limiter     // of sessions for peers that prove their address
 	peers    map[netip.AddrPort]*session
 	tags     map[tag]*session
 	expiry
@@ -108,13 +109,15 @@ func (t *table) configure(c *Sessions, verifies bool, clock func() admission.Ins
 	t.config, t.verifies = *c, t.verifies || verifies
 	perSecond := rate.Limit(float64(c.Rate.Count) / c.Rate.Per.Seconds())
 	if t.openings == nil {
-		t.openings = rate.NewLimiter(perSecond, c.Rate.Count)
+		t.openings, t.proofs = rate.NewLimiter(perSecond, c.Rate.Count), rate.NewLimiter(perSecond, c.Rate.Count)
 		t.peers, t.tags, t.expiry = map[netip.AddrPort]*session{}, map[tag]*session{}, newExpiry()
 		return
 	}
 	t.now = max(t.now, clock())
-	t.openings.SetLimitAt(t.time(), perSecond)
-	t.openings.SetBurstAt(t.time(), c.Rate.Count)
+	for _, l := range [...]*rate.Limiter{t.openings, t.proofs} {
+		l.SetLimitAt(t.time(), perSecond)
+		l.SetBurstAt(t.time(), c.Rate.Count)
+	}
 }
 
 func (t *table) lock(now admission.Instant) {

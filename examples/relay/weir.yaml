@@ -2,7 +2,7 @@ version: 1
 udp:
   max_datagram: 1200
   workers: 1   # the handler never blocks, and one worker keeps datagrams in order
-  sessions: {open: on_verify, max: 10000, idle: 30s, end_denied: true, end_banned: true}
+  sessions: {open: on_verify, max: 10000, idle: 30s, end_banned: true}
   limits:
     - {name: strangers, by: address, for: unverified, rate: 100/s}
     - {name: all-strangers, by: global, for: unverified, rate: 20000/s}

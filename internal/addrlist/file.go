@@ -71,7 +71,10 @@ func readFile(name Name, from io.Reader, limit int) (File, []error) {
 		case startsJSON(rest):
 			more = r.readJSON() // after an error, there is no telling where the next value starts
 		default:
-			r.check(r.line(0), r.readRow(r.cutLine()))
+			line := r.line(0)
+			row, err := r.cutRow()
+			more = r.check(line, err) // likewise
+			r.check(line, r.readRow(row))
 		}
 	}
 	if r.err != nil && !errors.Is(r.err, io.EOF) {
@@ -86,7 +89,11 @@ func readFile(name Name, from io.Reader, limit int) (File, []error) {
 	case r.errs != nil:
 		return File{}, r.errs
 	case r.list.added > 0 || name.MayBeEmpty:
-		return File{r.list.set(), parts}, nil
+		set := r.list.set()
+		if len(name.selectors) == 0 {
+			set.rented = r.json.rented
+		}
+		return File{set, parts}, nil
 	case r.seen > 0 && len(name.selectors) > 0:
 		return File{}, []error{fmt.Errorf("%s: #select matches none of its %d entries; check the key and the value%s", name.Path, r.seen, r.json.hint())}
 	}

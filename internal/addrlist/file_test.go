@@ -4,12 +4,17 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"unicode/utf16"
 
 	"go4.org/netipx"
+
+	"github.com/weir/weir/internal/fault"
 )
 
 // read returns the sorted prefixes of a file named "f".
@@ -67,16 +72,19 @@ var formats = map[string]string{
 {"name":"Door.Backend","properties":{"region":"","addressPrefixes":["192.0.2.0/24","2001:db8::/32"],"networkFeatures":["API"]}},
 {"name":"New","properties":{"addressPrefixes":[],"networkFeatures":null}},
 {"name":"Sql","properties":{"addressPrefixes":["198.51.100.7/32"]}}]}`,
-	"records":       `{"caller":"203.0.113.9","message":"ok","error":null,"data":[{"v4":"192.0.2.0/24","v6":"2001:db8::/32"},{"v4":"198.51.100.7","v6":null}]}`,
-	"JSON lines":    "{\"ip\":\"192.0.2.0/24\",\"message\":\"scan\"}\n{\"ip\":\"198.51.100.7\"}\n{\"ip\":\"2001:db8::/32\"}",
-	"keys":          `{"192.0.2.0/24":{"by":"203.0.113.9"},"198.51.100.7":3,"2001:db8::/32":"scan"}`,
-	"remarks":       `[{"cidr":"192.0.2.0/24","gateway":"203.0.113.9"},{"cidr":"198.51.100.7"},"2001:db8::/32"]`,
-	"counts":        "# IP\tlists\n192.0.2.0\t-\t192.0.2.255\n198.51.100.7\t9\n2001:db8::/32\t-\t2\n",
-	"CSV":           "Attacker,seen,note\n192.0.2.0/24,2026-01-02,\"a, b #1\"\n\"198.51.100.7\",10:20:30,203.0.113.9\n2001:db8::/32,,\n",
-	"semicolons":    "IP-Adresse;Grund\n192.0.2.0/24;a\n198.51.100.7;b\n2001:db8::/32;c\n",
-	"headed column": "IP address\n192.0.2.0/24\n198.51.100.7\n2001:db8::/32\n",
-	"JSON array":    "[\n \"192.0.2.0/24\",\n \"198.51.100.7\", \"2001:db8::/32\"\n]\n",
-	"joined":        "# mine\n192.0.2.0/24\n\ufeff{\"cidr\":\"198.51.100.7/32\"}{\"type\":\"metadata\"}\n\ufeff2001:db8::/32\n",
+	"records":            `{"caller":"203.0.113.9","message":"ok","error":null,"data":[{"v4":"192.0.2.0/24","v6":"2001:db8::/32"},{"v4":"198.51.100.7","v6":null}]}`,
+	"JSON lines":         "{\"ip\":\"192.0.2.0/24\",\"message\":\"scan\"}\n{\"ip\":\"198.51.100.7\"}\n{\"ip\":\"2001:db8::/32\"}",
+	"keys":               `{"192.0.2.0/24":{"by":"203.0.113.9"},"198.51.100.7":3,"2001:db8::/32":"scan"}`,
+	"remarks":            `[{"cidr":"192.0.2.0/24","gateway":"203.0.113.9"},{"cidr":"198.51.100.7"},"2001:db8::/32"]`,
+	"counts":             "# IP\tlists\n192.0.2.0\t-\t192.0.2.255\n198.51.100.7\t9\n2001:db8::/32\t-\t2\n",
+	"CSV":                "Attacker,seen,note\n192.0.2.0/24,2026-01-02,\"a, b #1\"\n\"198.51.100.7\",10:20:30,203.0.113.9\n2001:db8::/32,,\n",
+	"cells of two lines": "ip,\"reason\ngiven\"\n192.0.2.0/24,\"scanner,\nseen \"\"twice\"\"\"\n198.51.100.7, \"reported by\n203.0.113.5, our monitor\n\n<b>\",x\n2001:db8::/32,\"\n# 1\n\"",
+	"the same with tabs": "192.0.2.0/24\t\t\"a\n203.0.113.5\"\n198.51.100.7;\"b\n203.0.113.6\"\n2001:db8::/32\n",
+	"stray quotes":       "# a,\"b\n; c,\"d\n192.0.2.0/24 ; \"\n198.51.100.7,5\" disk,\"a \"b\" c\"\n2001:db8::/32 # e,\"f\n",
+	"semicolons":         "IP-Adresse;Grund\n192.0.2.0/24;a\n198.51.100.7;b\n2001:db8::/32;c\n",
+	"headed column":      "IP address\n192.0.2.0/24\n198.51.100.7\n2001:db8::/32\n",
+	"JSON array":         "[\n \"192.0.2.0/24\",\n \"198.51.100.7\", \"2001:db8::/32\"\n]\n",
+	"joined":             "# mine\n192.0.2.0/24\n\ufeff{\"cidr\":\"198.51.100.7/32\"}{\"type\":\"metadata\"}\n\ufeff2001:db8::/32\n",
 }
 
 func inUTF16(s string, order binary.AppendByteOrder) string {
@@ -136,6 +144,9 @@ func TestBadFiles(t *testing.T) {
 		{"Sorry, try later\n192.0.2.1\n", `f:1: "Sorry": want`},
 		{"Network Error\n192.0.2.1\n", `f:1: "Network Error": want`},
 		{"192.0.2.300,a\n192.0.2.1,b\n", `f:1: "192.0.2.300": want`},
+		{"192.0.2.1,\"a\n192.0.2.2,b\n", "f:1: a quoted cell is not closed"},
+		{"192.0.2.1,\"a\n192.0.2.2,\"b\"\n192.0.2.3\n", "f:1: a quoted cell is not closed"},
+		{"192.0.2.1,\"a\nb\"\nbad,\"c\nd\"\n", `f:3: "bad": want`},
 		{"bob,192.0.2.1\n", `f:1: "bob,192.0.2.1": the address is not in the first column`},
 		{"192.0.2.0,255.255.255.0", `f:1: "192.0.2.0,255.255.255.0": want one entry a line`},
 		{"network,mask\n192.0.2.0,24", `f:2: "192.0.2.0,24": the column "mask" would be ignored`},
@@ -184,7 +195,7 @@ func TestOptions(t *testing.T) {
 }
 
 func TestAChunkMayEndAnywhere(t *testing.T) {
-	for _, format := range []string{"joined", "Spamhaus JSON", "AWS", "by hand"} {
+	for _, format := range []string{"joined", "cells of two lines", "Spamhaus JSON", "AWS", "by hand"} {
 		text := strings.ReplaceAll(formats[format]+strings.Repeat("\n", 200), "\n", "\r\n")
 		for cut := range len(formats[format]) + 4 {
 			content := "#" + strings.Repeat(" ", chunkSize-cut-2) + "\n" + text
@@ -214,6 +225,62 @@ func TestEntryLimit(t *testing.T) {
 	_, errs := read(two+two, 2)
 	if len(errs) != 1 || !strings.HasPrefix(errs[0].Error(), "f:3: the list is over the limit of 2 entries") {
 		t.Errorf("past the limit: %v", errs)
+	}
+}
+
+// endless repeats its text, and counts the bytes.
+type endless struct {
+	text string
+	read int
+}
+
+func (e *endless) Read(p []byte) (int, error) {
+	for i := range p {
+		p[i] = e.text[(e.read+i)%len(e.text)]
+	}
+	e.read += len(p)
+	return len(p), nil
+}
+
+func TestAnEndlessLineIsRefusedEarly(t *testing.T) {
+	for _, tc := range []struct{ start, repeated, want string }{
+		{"", "192.0.2.7,", "f:1: the line is over the limit of 1 MiB"},
+		{"192.0.2.7\n# ", "x", "f:2: the line is over the limit of 1 MiB"},
+		{`192.0.2.7,"`, "x\n", "f:1: a quoted cell is not closed"},
+		{`["`, "x", "f:1: not valid JSON: a value is over the limit of 1 MiB"},
+		{`{"192.0.2.7":[`, "1,", "f:1: not valid JSON: a value is over the limit of 1 MiB"},
+	} {
+		rest := &endless{text: tc.repeated}
+		_, errs := readFile(ParseName("f"), io.MultiReader(strings.NewReader(tc.start), io.LimitReader(rest, 250<<20)), maxEntries)
+		if len(errs) != 1 || !strings.HasPrefix(errs[0].Error(), tc.want) || rest.read > 4*maxRow {
+			t.Errorf("%s%s...: got %v after %d bytes; want %s", tc.start, tc.repeated, errs, rest.read, tc.want)
+		}
+	}
+	if got, errs := read("["+strings.Repeat(`"192.0.2.7",`, maxRow/8)+`"192.0.2.7"]`, maxEntries); got != "192.0.2.7/32" {
+		t.Errorf("a long line of JSON: got %s, %v", got, errs)
+	}
+}
+
+func TestACloudsWholeFileCanBeDeniedButNotAllowedOrTrusted(t *testing.T) {
+	for selector, content := range map[string]string{
+		"service:S3": formats["AWS"],
+		"scope:a":    `{"prefixes":[{"ipv4Prefix":"192.0.2.0/24","service":"Google Cloud","scope":"a"}]}`,
+		"name:Sql":   strings.Replace(formats["Azure"], "Door.Backend", "AzureCloud.westus", 1),
+		"hooks":      strings.Replace(formats["GitHub"], `"web"`, `"actions"`, 1),
+		"tags:OSN":   `{"regions":[{"cidrs":[{"cidr":"192.0.2.0/24","tags":["OCI"]},{"cidr":"198.51.100.0/24","tags":["OSN"]}]}]}`,
+	} {
+		path := filepath.Join(t.TempDir(), "ranges.json")
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		var whole, fine fault.List
+		LoadTrusted("", nil, &whole, path)
+		Load("", nil, "allow_files", []string{path}, &whole)
+		LoadTrusted("", nil, &fine, path+"#select="+selector)
+		Load("", nil, "deny_files", []string{path}, &fine)
+		if len(whole) != 2 || !strings.Contains(whole.Err().Error(), "#select=") || len(fine) > 0 {
+			t.Errorf("%s: whole: %v; selected or denied: %v", selector, whole.Err(), fine.Err())
+		}
 	}
 }
 

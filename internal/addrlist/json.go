@@ -67,6 +67,9 @@ type spot struct {
 }
 
 func (w *jsonWalk) Read(p []byte) (int, error) {
+	if w.unread() > maxRow {
+		return 0, errLongToken
+	}
 	n, err := w.scanner.Read(p)
 	w.given += n
 	return n, err
@@ -116,6 +119,7 @@ func (w *jsonWalk) value(p *place, at spot) (tok json.Token, m matches, err erro
 // scalar notes an entry, or what would be a fault if p turns out to hold entries.
 func (w *jsonWalk) scalar(p *place, at spot, tok json.Token) error {
 	text, isText := tok.(string)
+	w.json.noteRented(at.key, text)
 	if isText && resemblesEntry(text) {
 		return w.entry(p, at, text)
 	}

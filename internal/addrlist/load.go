@@ -9,6 +9,8 @@ import (
 const (
 	maxEntries = 5_000_000 // in one set
 	maxFileMiB = 256
+
+	proxyFiles = "trusted_proxy_files"
 )
 
 // Load builds one set from inline entries (see [ParseEntry]) and list files (see [ParseName]).
@@ -41,6 +43,8 @@ func Load(setting string, entries []string, filesSetting string, files []string,
 			for _, err := range Split(err) {
 				faults.Add(setting, err)
 			}
+		case set.rented != "" && grants(filesSetting):
+			faults.Add(setting, errRented(files[i], set))
 		case len(entries) == 0 && len(files) == 1:
 			return set
 		case b.added+set.entries > b.limit:
@@ -65,15 +69,14 @@ func Split(err error) []error {
 // files from trusted_proxy_files. It is a fault for the entries to cover all of
 // IPv4 or IPv6, alone or together.
 func LoadTrusted(setting string, entries []string, faults *fault.List, files ...string) *Set {
-	const filesSetting = "trusted_proxy_files"
 	const remedy = "so any client could choose its own address; list only your proxies"
-	set := Load(setting, entries, filesSetting, files, faults)
+	set := Load(setting, entries, proxyFiles, files, faults)
 	if set == nil {
 		return nil
 	}
 	together := setting
 	if len(files) > 0 {
-		together = filesSetting
+		together = proxyFiles
 	}
 	for _, family := range set.wholeFamilies() {
 		alone := false

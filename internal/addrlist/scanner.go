@@ -9,10 +9,18 @@ import (
 	"github.com/weir/weir/internal/textfile"
 )
 
-const chunkSize = 64 << 10
+const (
+	chunkSize = 64 << 10
+
+	// maxRow bounds what has to be in memory at once: a row of a table, or one
+	// token of JSON, whose lines may be of any length.
+	maxRow = 1 << 20
+)
 
 var (
 	errBinary     = errors.New("this is binary, damaged, in mixed encodings or in UTF-16 with no byte order mark; save it as UTF-8 text")
+	errLongLine   = errors.New("the line is over the limit of 1 MiB; want one entry a line")
+	errLongToken  = errors.New("a value is over the limit of 1 MiB")
 	errCompressed = errors.New("this is a compressed file or a workbook; unpack it, or save it as plain text")
 )
 
@@ -88,15 +96,25 @@ func (s *scanner) skipBlanks() bool {
 	}
 }
 
-// cutLine reads up to the end of the line, and leaves the "\n".
-func (s *scanner) cutLine() string {
+// peekLine returns the rest of the line, without the "\n".
+func (s *scanner) peekLine() (string, error) {
 	for {
 		line, _, whole := strings.Cut(s.rest(), "\n")
+		if len(line) > maxRow {
+			return "", errLongLine
+		}
 		if whole || !s.fill() {
-			s.pos += len(line)
-			return line
+			return line, nil
 		}
 	}
+}
+
+// peekRow returns as much of what comes next as a row can have.
+func (s *scanner) peekRow() string {
+	for more := true; more && len(s.rest()) <= maxRow; {
+		more = s.fill()
+	}
+	return s.rest()[:min(len(s.rest()), maxRow+1)]
 }
 
 // Read serves a JSON decoder. Whatever of the last Read the decoder does not use

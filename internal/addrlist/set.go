@@ -20,6 +20,10 @@ type Set struct {
 	index4  index // of each range's last address
 	index6  index // of the upper half of each range's last address
 	entries int
+
+	// rented is set if these are all of a cloud provider's ranges, with those that
+	// it rents to anybody. It is an example of a selector for that file.
+	rented string
 }
 
 // newSet overwrites v4 and v6.
@@ -78,7 +82,9 @@ func (s *Set) contains6(ip uint128) bool {
 }
 
 // Equal reports whether two sets that are not nil have the same addresses.
-func (s *Set) Equal(t *Set) bool { return slices.Equal(s.v4, t.v4) && slices.Equal(s.v6, t.v6) }
+func (s *Set) Equal(t *Set) bool {
+	return slices.Equal(s.v4, t.v4) && slices.Equal(s.v6, t.v6) && s.rented == t.rented
+}
 
 // Len returns the number of entries that the set was built from, repeats
 // included.

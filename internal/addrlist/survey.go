@@ -34,6 +34,7 @@ type survey struct {
 	found  []*place // those with addresses, in the file's order
 	values int      // at the top level
 	usual  int      // entries at usualPaths
+	rented string   // as in a Set
 
 	bare    lateFault // the first object at a usual path with no usual entry
 	message lateFault // a top-level object that has a message

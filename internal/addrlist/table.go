@@ -1,7 +1,6 @@
 package addrlist
 
 import (
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"regexp"
@@ -122,9 +121,7 @@ func cells(line string, separator byte) []string {
 	if separator == 0 {
 		return nil
 	}
-	r := csv.NewReader(strings.NewReader(line))
-	r.Comma, r.LazyQuotes = rune(separator), true
-	row, _ := r.Read() // with lazy quotes, any line is a record
+	row, _ := newCSVReader(line, separator, lenient).Read() // with lazy quotes, any line is a record
 	for i := range row {
 		row[i] = unquote(row[i])
 	}

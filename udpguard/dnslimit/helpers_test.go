@@ -129,5 +129,10 @@ func same(int) dns.Message { return large("big.weir.test.") }
 func missing(i int) dns.Message {
 	return negative(under("weir.test.", i), "weir.test.", dns.TypeA, dns.RCodeNameError)
 }
-func distinct(i int) dns.Message       { return large(under("weir.test.", i)) }
-func signedWildcard(i int) dns.Message { return signed(distinct(i), under("weir.test.", i), 2) }
+func unsignedWildcard(i int) dns.Message { return large(under("weir.test.", i)) }
+func distinct(i int) dns.Message {
+	m := unsignedWildcard(i)
+	m.Answers[0].Body.(*dns.TXTResource).TXT[0] = fmt.Sprintf("%225d", i)
+	return m
+}
+func signedWildcard(i int) dns.Message { return signed(unsignedWildcard(i), under("weir.test.", i), 2) }

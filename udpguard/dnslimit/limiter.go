@@ -15,11 +15,10 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
-	"github.com/weir/weir/internal/addrlist"
+	"github.com/weir/weir/internal/dnsstats"
 	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/internal/seclog"
 	"github.com/weir/weir/keying"
@@ -29,12 +28,9 @@ import (
 // A Limiter limits the responses of any number of sockets together. It is safe
 // for concurrent use, and needs no closing.
 type Limiter struct {
-	guard  *udpguard.Guard
-	config Config
-	exempt *addrlist.Set
-	seed   maphash.Seed
-
-	responses, nxdomains, bytes accounts
+	guard *udpguard.Guard
+	rules atomic.Pointer[rules]
+	seed  maphash.Seed
 
 	// limited counts limited responses by a hash of their account, to pick those
 	// that slip. Accounts that collide only change whose turn it is.
@@ -58,19 +54,10 @@ func New(guard *udpguard.Guard, c Config) (*Limiter, error) {
 	if guard.Gate().Stats().MaxSessions > 0 {
 		faults.Addf("sessions", sessionsAreOn)
 	}
-	c.resolve(&faults)
-	l := &Limiter{guard: guard, config: c, seed: maphash.MakeSeed()}
-	l.exempt = addrlist.Load("Exempt", c.Exempt, "", nil, &faults)
+	l := &Limiter{guard: guard, seed: maphash.MakeSeed()}
+	faults.Add("", l.Update(c))
 	if len(faults) > 0 {
 		return nil, faults.Err()
-	}
-	now := func() time.Time { return time.Unix(0, int64(guard.Gate().Now())) }
-	var errs [3]error
-	l.responses, errs[0] = newAccounts(c.ResponsesPerSecond, &c, now)
-	l.nxdomains, errs[1] = newAccounts(c.NXDomainsPerSecond, &c, now)
-	l.bytes, errs[2] = newAccounts(c.BytesPerSecond, &c, now)
-	if err := errors.Join(errs[:]...); err != nil {
-		return nil, err
 	}
 	return l, nil
 }
@@ -126,12 +113,13 @@ func (l *Limiter) Limit(client netip.Addr, response []byte) []byte {
 	if isQuery(response) {
 		return response
 	}
-	if l.exempt.Contains(client) {
+	r := l.rules.Load()
+	if r.exempt.Contains(client) {
 		l.sent.Add(1)
 		return response
 	}
 	m := parse(response)
-	account, ok := l.charge(keying.Host(client).Mask(l.config.IPv4Prefix, l.config.IPv6Prefix), &m)
+	account, ok := l.charge(r, keying.Host(client).Mask(r.IPv4Prefix, r.IPv6Prefix), &m)
 	if ok {
 		l.sent.Add(1)
 		return response
@@ -145,7 +133,7 @@ func (l *Limiter) Limit(client netip.Addr, response []byte) []byte {
 		l.wouldLimit.Add(1)
 		l.sent.Add(1)
 		return response
-	case len(response) >= headerLen && l.slips(account):
+	case len(response) >= headerLen && l.slips(account, r.Slip):
 		l.slipped.Add(1)
 		return m.emptied()
 	}
@@ -164,42 +152,47 @@ func (l *Limiter) logLimiting(shadow bool) {
 // charge reports whether the network can afford m, and if not, a hash of the
 // account that cannot. A response that its own account refuses costs no bytes,
 // so a flood of one answer leaves the victim's other queries alone.
-func (l *Limiter) charge(network keying.Key, m *message) (account uint64, ok bool) {
+func (l *Limiter) charge(r *rules, network keying.Key, m *message) (account uint64, ok bool) {
 	var room [16 + maxSubjectLen]byte
 	hi, lo := network.Bits()
 	prefix := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(room[:0], hi), lo)
 	account = maphash.Bytes(l.seed, m.appendSubject(prefix))
 
-	identical := l.responses
+	identical := r.responses
 	if m.kind == nxdomain {
-		identical = l.nxdomains
+		identical = r.nxdomains
 	}
-	var id [8]byte
-	binary.BigEndian.PutUint64(id[:], account)
-	if !identical.charge(keying.ID("", string(id[:])).Key(), 1) {
+	if !identical.charge(accountKey(account), 1) {
 		return account, false
 	}
-	return maphash.Bytes(l.seed, prefix), l.bytes.charge(network, len(m.wire))
+	if m.mayHideWildcard() {
+		account = maphash.Bytes(l.seed, binary.BigEndian.AppendUint64(append(prefix, byte(content)), m.hashContent(l.seed)))
+		if !identical.charge(accountKey(account), 1) {
+			return account, false
+		}
+	}
+	return maphash.Bytes(l.seed, prefix), r.bytes.charge(network, len(m.wire))
+}
+
+func accountKey(account uint64) keying.Key {
+	var id [8]byte
+	binary.BigEndian.PutUint64(id[:], account)
+	return keying.ID("", string(id[:])).Key()
 }
 
 // slips reports whether it is the turn of an account's limited response to slip.
-func (l *Limiter) slips(account uint64) bool {
-	if l.config.Slip == budget.None {
+func (l *Limiter) slips(account uint64, slip int) bool {
+	if slip == budget.None {
 		return false
 	}
 	before := l.limited[account%uint64(len(l.limited))].Add(1) - 1
-	return before%uint32(l.config.Slip) == 0
+	return before%uint32(slip) == 0
 }
 
-// Stats counts a limiter's responses since it was made.
-type Stats struct {
-	Sent    uint64 `json:"sent"` // in full
-	Slipped uint64 `json:"slipped"`
-	Dropped uint64 `json:"dropped"`
-
-	// WouldLimit counts those that were sent only because of shadow mode.
-	WouldLimit uint64 `json:"would_limit"`
-}
+// Stats counts a limiter's responses since it was made: those Sent in full, those
+// Slipped and those Dropped. WouldLimit counts those that were sent only because
+// of shadow mode.
+type Stats = dnsstats.Stats
 
 // Stats reads the counters.
 func (l *Limiter) Stats() Stats {

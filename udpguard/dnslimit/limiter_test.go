@@ -89,7 +89,8 @@ func flood(r *rig, perSecond int, response func(int) dns.Message) float64 {
 }
 
 var floods = map[string]func(int) dns.Message{
-	"one answer": same, "random names": missing, "signed wildcard": signedWildcard, "unsigned wildcard": distinct,
+	"one answer": same, "random names": missing, "signed wildcard": signedWildcard, "unsigned wildcard": unsignedWildcard,
+	"distinct answers": distinct,
 }
 
 func TestAFloodSendsTheVictimLessThanItCost(t *testing.T) {
@@ -100,8 +101,8 @@ func TestAFloodSendsTheVictimLessThanItCost(t *testing.T) {
 			t.Errorf("%s: amplified %.2f times", name, ratio)
 		}
 		expect(t, r.send(bystander, 3, response), "FFF")
-		if name != "unsigned wildcard" {
-			expect(t, r.send(neighbour, 3, func(int) dns.Message { return large("www.weir.test.") }), "FFF")
+		if name != "distinct answers" {
+			expect(t, r.send(neighbour, 3, func(i int) dns.Message { return distinct(-1 - i) }), "FFF")
 		}
 	}
 }
@@ -120,8 +121,8 @@ func TestAFullTableStillLimits(t *testing.T) {
 	for i := range 20_000 {
 		r.send(netip.AddrFrom4([4]byte{10, byte(i >> 8), byte(i), 1}), 1, missing)
 	}
-	if full := strings.Count(r.send(victim, 1000, same), "F"); full > 40 || r.nxdomains.tracker.Len() > 1024 {
-		t.Errorf("%d in full, with %d keys", full, r.nxdomains.tracker.Len())
+	if full := strings.Count(r.send(victim, 1000, same), "F"); full > 40 || r.rules.Load().nxdomains.tracker.Len() > 1024 {
+		t.Errorf("%d in full, with %d keys", full, r.rules.Load().nxdomains.tracker.Len())
 	}
 	if full := strings.Count(r.send(victim, 1000, missing), "F"); full > 40 {
 		t.Errorf("%d in full", full)
@@ -167,7 +168,7 @@ func TestNewNamesEachFault(t *testing.T) {
 		ResponsesPerSecond: -5, BytesPerSecond: 1<<31 - 1, Window: time.Millisecond, Slip: 11,
 		IPv4Prefix: 33, IPv6Prefix: -1, Exempt: []string{"nobody"}, Keys: budget.Keys{Max: -3},
 	})
-	for _, want := range []string{"sessions: on", "ResponsesPerSecond: -5", "BytesPerSecond: 2147483647", "Window: 1ms", "Slip: 11", "IPv4Prefix: 33", "IPv6Prefix: -1", "Exempt[0]", "Keys.max: -3"} {
+	for _, want := range []string{"sessions: on", "responses_per_second: -5", "bytes_per_second: 2147483647", "window: 1ms", "slip: 11", "ipv4_prefix: 33", "ipv6_prefix: -1", "exempt[0]", "keys.max: -3"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q in %v", want, err)
 		}
@@ -215,4 +216,16 @@ func BenchmarkLimit(b *testing.B) {
 		r.wait(time.Second / 20)
 		r.Limit(victim, wire)
 	}
+}
+
+func TestAnUpdateKeepsTheDebtsOfTheRatesThatItLeaves(t *testing.T) {
+	r := newRig(Config{ResponsesPerSecond: 1, Slip: 1})
+	expect(t, r.send(victim, 2, same)+r.send(victim, 2, missing), "FsFs")
+	if r.Update(Config{ResponsesPerSecond: 100, Slip: 11}) == nil {
+		t.Error("a faulty update was accepted")
+	}
+	if err := r.Update(Config{ResponsesPerSecond: 1, NXDomainsPerSecond: 2, Slip: budget.None}); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, r.send(victim, 1, same)+r.send(victim, 3, missing), "dFFd")
 }

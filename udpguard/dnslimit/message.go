@@ -6,6 +6,7 @@ import "encoding/binary"
 // since it refuses a dot inside a label, which is legal and which clients choose.
 const (
 	headerLen     = 12
+	optLen        = 11 // EDNS with no options
 	maxNameLen    = 255
 	maxSubjectLen = 1 + 2 + maxNameLen // kind, type and name
 
@@ -15,7 +16,11 @@ const (
 	pointerMark   = 0xc0
 
 	typeNS       = 2
+	typeCNAME    = 5
 	typeSOA      = 6
+	typePTR      = 12
+	typeMX       = 15
+	typeSRV      = 33
 	typeOPT      = 41
 	typeRRSIG    = 46
 	optionCookie = 10
@@ -32,6 +37,7 @@ const (
 	nodata               // the name
 	nxdomain             // the zone
 	referral             // the delegated zone
+	content              // the data in the records; a second account, beside that of an answer or of nodata
 )
 
 // A message is what limiting needs to know of a response.
@@ -49,6 +55,7 @@ type record struct {
 	owner  int    // an offset
 	fields []byte // type, class and TTL
 	data   []byte
+	dataAt int // an offset
 }
 
 func (r record) is(rtype uint16) bool { return r.fields != nil && be16(r.fields) == rtype }
@@ -138,7 +145,6 @@ func (m *message) appendSubject(b []byte) []byte {
 // marked, since TCP would only repeat it. Of EDNS it keeps the fixed part and
 // the cookie, without which a client that sent one would ignore the reply.
 func (m *message) emptied() []byte {
-	const optLen = 11
 	cookie := findOption(m.opt.data, optionCookie)
 	b := make([]byte, headerLen, headerLen+len(m.question)+optLen+len(cookie))
 	copy(b, m.wire[:4])

@@ -2,6 +2,7 @@ package dnslimit
 
 import (
 	"bytes"
+	"hash/maphash"
 	"slices"
 	"testing"
 
@@ -96,6 +97,9 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		m := parse(wire)
+		if m.mayHideWildcard() {
+			m.hashContent(maphash.MakeSeed())
+		}
 		slip := m.emptied()
 		if len(slip) > len(wire) {
 			t.Fatalf("%d bytes slip as %d", len(wire), len(slip))

@@ -40,7 +40,8 @@ func (r *reader) record() record {
 	if r.failed {
 		return record{}
 	}
-	return record{owner, fixed[:8], r.take(int(be16(fixed[8:])))}
+	dataAt := r.at
+	return record{owner, fixed[:8], r.take(int(be16(fixed[8:]))), dataAt}
 }
 
 // appendName appends the name at an offset, expanded and in lower case. It stops

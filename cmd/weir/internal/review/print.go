@@ -25,6 +25,7 @@ func (r *Review) Print(out io.Writer) error {
 		s.print(w)
 		total += s.policy.MaxBytes()
 	}
+	r.printDNS(w)
 	if len(r.absent) > 0 {
 		fmt.Fprintf(w, "Not in the file, so left to the defaults: %s\n", strings.Join(r.absent, ", "))
 	}

@@ -26,6 +26,7 @@ type Review struct {
 	path     string
 	doc      *policyfile.Document
 	sections []*section
+	dns      []policyfile.Setting // nil if the file has no such section
 	absent   []string
 	warned   map[config.Fault]bool
 }
@@ -85,12 +86,15 @@ func File(path string, overrides config.Overrides) (*Review, error) {
 	if r.written("grpc") { // few programs have one, so its absence is no news
 		all = append(all, resolve(f.GRPC, grpcSection, r.warnOfGRPC))
 	}
-	onlyVersion := !slices.ContainsFunc(all, func(s *section) bool { return r.written(s.name) })
+	if err := r.reviewDNS(f.DNS); err != nil {
+		return nil, err
+	}
+	onlyVersion := r.dns == nil && !slices.ContainsFunc(all, func(s *section) bool { return r.written(s.name) })
 	for _, s := range all {
 		switch {
 		case s.err != nil:
 			return nil, s.err
-		case r.written(s.name) || onlyVersion:
+		case r.written(s.name), onlyVersion, s.name == "udp" && r.dns != nil:
 			r.sections = append(r.sections, s)
 			s.findSources(doc)
 			s.findNeeds()
