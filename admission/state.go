@@ -125,13 +125,11 @@ func (s *State) contents() statefile.Contents {
 	// What no gate has taken is kept while it matters: the gate may be yet to start, and
 	// a policy that lacks the limit may be rolled back.
 	s.limits = slices.DeleteFunc(s.limits, func(l statefile.Limit) bool {
-		now := time.Now().UnixNano()
-		if g := s.gate(l.Gate); g != nil {
-			now = g.moment().Wall
-		} else if l.Shadowed {
-			return false
+		g := s.gate(l.Gate)
+		if g == nil {
+			return !l.Shadowed && l.End <= time.Now().UnixNano()
 		}
-		return l.End <= now
+		return !l.Shadowed && l.End <= g.moment().Wall
 	})
 	c := statefile.Contents{Operator: s.operator, Limits: slices.Clone(s.limits)}
 	c.Operator.Gates = map[string]statefile.Gate{}

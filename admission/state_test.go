@@ -83,15 +83,17 @@ func nthClient(i int) admission.Request {
 func TestRestartsChangeNoDecision(t *testing.T) {
 	hourly, user := budget.Rate{Count: 7, Per: time.Hour}, admission.ByIdentity("user")
 	for name, l := range map[string]admission.Limit{
-		"rate":     {By: admission.ByAddress, Rate: hourly},
-		"fixed":    {By: admission.ByAddress, Window: hourly},
-		"calendar": {By: admission.ByAddress, Window: budget.Rate{Count: 150, Per: 24 * time.Hour}, Kind: admission.Calendar, Timezone: "Asia/Kolkata"},
-		"global":   {By: admission.ByGlobal, Window: hourly},
-		"ban":      {By: admission.ByAddress, Rate: hourly, Ban: 2 * time.Hour},
-		"plans":    {By: user, Rate: hourly, Plans: map[string]admission.Plan{"1": {Rate: budget.Rate{Count: 50, Per: 7 * time.Hour}, Burst: 9}}},
+		"rate":            {By: admission.ByAddress, Rate: hourly},
+		"fixed":           {By: admission.ByAddress, Window: hourly},
+		"calendar":        {By: admission.ByAddress, Window: budget.Rate{Count: 150, Per: 24 * time.Hour}, Kind: admission.Calendar, Timezone: "Asia/Kolkata"},
+		"sliding":         {By: admission.ByAddress, Window: hourly, Kind: admission.Sliding},
+		"global, sliding": {By: admission.ByGlobal, Window: budget.Rate{Count: 45, Per: 2 * time.Hour}, Kind: admission.Sliding},
+		"global":          {By: admission.ByGlobal, Window: hourly},
+		"ban":             {By: admission.ByAddress, Rate: hourly, Ban: 2 * time.Hour},
+		"plans":           {By: user, Rate: hourly, Plans: map[string]admission.Plan{"1": {Rate: budget.Rate{Count: 50, Per: 7 * time.Hour}, Burst: 9}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l.Name = name
+			l.Name = "l"
 			p, random, refusals := newProcess(t, l), rand.New(rand.NewPCG(1, 2)), 0
 			steady := newRig(t, limits(l))
 			for i := range 1500 {
@@ -145,7 +147,7 @@ func TestWhatAnOperatorSetsOutlastsRestartsUntilItIsUndone(t *testing.T) {
 	}
 	set(true, admission.BrakeDrain, admission.Lists{Allow: []string{"10.0.0.0/8"}, Deny: []string{"198.51.100.0/24"}})
 	before := view()
-	p.restart(time.Hour, monthly(5))
+	p.restart(time.Hour) // as a proxy does whose policy fails to load
 	p.restart(time.Hour, monthly(5))
 	want(t, "after restarts", view(), before)
 	want(t, "admitted under the brake", p.admits(1, nthClient(1)), 0)
