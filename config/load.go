@@ -68,23 +68,30 @@ func Load(path string) (File, error) { return Overrides{}.Load(path) }
 
 // Parse is [Load] for a file that has been read already, as by go:embed. name
 // appears in errors, and list files are relative to its directory.
-func Parse(name string, data []byte) (File, error) { return Overrides{}.parse(name, data) }
+func Parse(name string, data []byte) (File, error) { return Overrides{}.parse(name, data, nil) }
 
 // Load is [Load], with the overrides applied before the file is checked.
-func (o Overrides) Load(path string) (File, error) {
+func (o Overrides) Load(path string) (File, error) { return o.LoadPrepared(path, nil) }
+
+// LoadPrepared is Load for a program that changes its policy in [Watched.Prepare].
+// prepare, unless it is nil, sees the file before it is checked.
+func (o Overrides) LoadPrepared(path string, prepare func(*File) error) (File, error) {
 	data, err := wholefile.Read(path, policyfile.MaxMiB)
 	if err != nil {
 		return File{}, err
 	}
-	return o.parse(path, data)
+	return o.parse(path, data, prepare)
 }
 
-func (o Overrides) parse(name string, data []byte) (File, error) {
+func (o Overrides) parse(name string, data []byte, prepare func(*File) error) (File, error) {
 	d, err := decode(name, data)
 	if err != nil {
 		return File{}, err
 	}
 	d.File = o.Apply(d.File)
+	if prepare != nil {
+		d.report("", prepare(&d.File))
+	}
 	d.shareStateFile()
 	for _, s := range d.sections(Watched{}) {
 		_, err := s.prepare()

@@ -43,6 +43,10 @@ type Config struct {
 	// streams survive. It may be [budget.None].
 	WriteTimeout time.Duration `yaml:"write_timeout" weir:"none"`
 
+	// UpstreamTimeout is read only by weir proxy, which answers 504 when its upstream
+	// has been silent for this long; by default a minute. It may be [budget.None].
+	UpstreamTimeout time.Duration `yaml:"upstream_timeout" weir:"none"`
+
 	// FailureStatuses are the responses that spend failure budgets, unless the
 	// handler calls [Fail] or [Succeed]; by default 401 and 403.
 	FailureStatuses []Status `yaml:"failure_statuses"`
@@ -118,6 +122,7 @@ type Route struct {
 	MaxBody         int64         `yaml:"max_body" weir:"bytes,none"`
 	BodyTimeout     time.Duration `yaml:"body_timeout" weir:"none"`
 	WriteTimeout    time.Duration `yaml:"write_timeout" weir:"none"`
+	UpstreamTimeout time.Duration `yaml:"upstream_timeout" weir:"none"`
 	FailureStatuses []Status      `yaml:"failure_statuses"`
 
 	// CacheStatus makes this a health route: a GET or HEAD over its budget is

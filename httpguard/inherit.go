@@ -82,6 +82,7 @@ func (n *nesting) inherit(c *Config, base Route, faults *fault.List) {
 			nearest.MaxBody = cmp.Or(nearest.MaxBody, from.MaxBody)
 			nearest.BodyTimeout = cmp.Or(nearest.BodyTimeout, from.BodyTimeout)
 			nearest.WriteTimeout = cmp.Or(nearest.WriteTimeout, from.WriteTimeout)
+			nearest.UpstreamTimeout = cmp.Or(nearest.UpstreamTimeout, from.UpstreamTimeout)
 			if len(nearest.FailureStatuses) == 0 {
 				nearest.FailureStatuses = from.FailureStatuses
 			}
@@ -90,6 +91,7 @@ func (n *nesting) inherit(c *Config, base Route, faults *fault.List) {
 		r.MaxBody = cmp.Or(own.MaxBody, tighter(cmp.Or(r.MaxBody, base.MaxBody), nearest.MaxBody))
 		r.BodyTimeout = cmp.Or(own.BodyTimeout, tighter(cmp.Or(r.BodyTimeout, base.BodyTimeout), nearest.BodyTimeout))
 		r.WriteTimeout = cmp.Or(own.WriteTimeout, tighter(cmp.Or(r.WriteTimeout, base.WriteTimeout), nearest.WriteTimeout))
+		r.UpstreamTimeout = cmp.Or(r.UpstreamTimeout, nearest.UpstreamTimeout)
 		if len(r.FailureStatuses) == 0 {
 			r.FailureStatuses = nearest.FailureStatuses
 		}

@@ -12,6 +12,7 @@ import (
 func (c console) check(args []string) error {
 	fs := flag.NewFlagSet("check", flag.ContinueOnError)
 	strict := fs.Bool("strict", false, "fail on a warning too")
+	as := newReading(fs)
 	names, err := c.parse(fs, args)
 	if err != nil {
 		return err
@@ -23,12 +24,15 @@ func (c console) check(args []string) error {
 	if err != nil {
 		return err
 	}
-	r, err := review.File(names[0], overrides)
+	r, err := review.Adapted(names[0], overrides, as.adapter())
 	if err != nil {
 		return err
 	}
 	if err := r.Print(c.out); err != nil {
 		return err
+	}
+	if as.adapter() == nil {
+		fmt.Fprintln(c.out, "That is how a Go program reads it. For weir proxy, whose defaults differ, add --proxy.")
 	}
 	if *strict && len(r.Warnings) > 0 {
 		return fmt.Errorf("%s: has warnings, and --strict is set", names[0])

@@ -4,8 +4,8 @@
 // Usage:
 //
 //	weir proxy (--to URL | --forward-auth) [--listen ADDR] [--policy FILE]
-//	weir check [--strict] FILE
-//	weir replay --policy FILE [--field ROLE=FIELD]... [--json] [--geo FILE] [LOG...]
+//	weir check [--proxy] [--strict] FILE
+//	weir replay --policy FILE [--proxy] [--field ROLE=FIELD]... [--json] [--geo FILE] [LOG...]
 //	weir --version
 //
 // The exit status is 0 on success, 1 for a bad policy or log, and 2 for a bad
@@ -25,14 +25,15 @@ const usage = `Usage:
   weir proxy (--to URL | --forward-auth) [--listen ADDR] [--policy FILE]
         Guard an HTTP server, as a reverse proxy or by answering the
         sub-requests of one. "weir proxy -h" lists the other flags.
-  weir check [--strict] FILE
+  weir check [--proxy] [--strict] FILE
         Validate a policy, print each route's limits and the worst-case memory,
         and warn of likely mistakes.
-  weir replay --policy FILE [--field ROLE=FIELD]... [--json] [--geo FILE] [LOG...]
+  weir replay --policy FILE [--proxy] [--field ROLE=FIELD]... [--json] [--geo FILE] [LOG...]
         Run access logs through the policy's HTTP guard, and report what it
         would have refused. With no LOG, or with -, read standard input.
   weir --version
 
+With --proxy or --forward-auth, check and replay read the policy as the proxy does.
 WEIR_TRUSTED_PROXIES, if set, replaces the policy's http.trusted_proxies.
 `
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -27,7 +28,7 @@ func (c console) proxy(args []string) error {
 	}
 	settings.Logger = slog.New(slog.NewTextHandler(c.err, nil))
 
-	settings.Stdout = c.out
+	settings.Stdout, settings.Resources = c.out, proxy.ClaimResources()
 
 	ctx, stop := untilSignalled()
 	defer stop()
@@ -40,6 +41,30 @@ func (c console) proxy(args []string) error {
 		return err
 	}
 	return server.Serve(ctx, hangups)
+}
+
+// A reading is the flags with which check and replay read a policy as the proxy does.
+type reading struct{ proxy, forwardAuth bool }
+
+func newReading(fs *flag.FlagSet) *reading {
+	r := new(reading)
+	fs.BoolVar(&r.proxy, "proxy", false, "read the policy as weir proxy --to does")
+	fs.BoolVar(&r.forwardAuth, "forward-auth", false, "read the policy as weir proxy --forward-auth does")
+	return r
+}
+
+// adapter returns nil for the library's reading.
+func (r *reading) adapter() func(*config.File) error {
+	mode := proxy.Reverse
+	if r.forwardAuth {
+		mode = proxy.ForwardAuth
+	} else if !r.proxy {
+		return nil
+	}
+	return func(f *config.File) error {
+		f.StateFile = cmp.Or(f.StateFile, "the proxy's own")
+		return proxy.Adapt(f, mode)
+	}
 }
 
 // untilSignalled returns a context that the first SIGINT or SIGTERM ends. A second one

@@ -79,3 +79,23 @@ func TestProxyReloadsOnSIGHUPAndExitsWithZeroOnSIGTERM(t *testing.T) {
 		t.Errorf("the answer was %s, and the exit status %d", resp.Status, got)
 	}
 }
+
+func TestCheckAndReplaySayWhatTheProxyDoes(t *testing.T) {
+	policy := file(t, `version: 1
+http: {routes: [{name: login, match: ["POST /login"], limits: [{name: once, by: address, window: 1/month, kind: calendar}]}]}`)
+	status, out, errs := weir(t, "", "check", "--proxy", "--strict", policy)
+	if status != 0 || !strings.Contains(out, "max_body: none") || !strings.Contains(out, "auto") || strings.Contains(out, "200/s") {
+		t.Errorf("status %d: %s%s", status, out, errs)
+	}
+	var log string
+	for path, length := range map[string]string{"/login": "0", "/LOGIN": "0", "/login.json": "0", "/upload": "2097152"} {
+		log += `{"time":"2026-03-02T09:15:01Z","remote_addr":"192.0.2.7","method":"POST","uri":"` + path + `","content_length":` + length + "}\n"
+	}
+	if r := report(t, log, "--proxy", "--policy", policy); r.Requests != 4 || r.Refused != 2 {
+		t.Errorf("got %+v", r)
+	}
+	capped := file(t, "version: 1\nhttp: {limits: [{name: a, by: address, concurrency: 5}]}")
+	if status, _, errs := weir(t, "", "check", "--forward-auth", capped); status != 1 || !strings.Contains(errs, ":2: http.limits[0].concurrency: needs to see") {
+		t.Errorf("status %d: %s", status, errs)
+	}
+}

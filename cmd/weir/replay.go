@@ -22,6 +22,7 @@ func (c console) replay(args []string) error {
 	countries := fs.String("geo", "", "the MaxMind-format database `file` for country rules")
 	var fields accesslog.Fields
 	fs.Var(&fields, "field", "`ROLE=FIELD` names a log's field, as in status=response.code or duration=took:ms; may be repeated")
+	as := newReading(fs)
 	names, err := c.parse(fs, args)
 	switch {
 	case err != nil:
@@ -37,7 +38,7 @@ func (c console) replay(args []string) error {
 		return err
 	}
 
-	setup, err := loadSetup(*policy, *countries)
+	setup, err := loadSetup(*policy, *countries, as.adapter())
 	if err != nil {
 		return err
 	}
@@ -102,12 +103,12 @@ func checkLogs(names []string) error {
 	return nil
 }
 
-func loadSetup(policy, countries string) (setup replay.Setup, err error) {
+func loadSetup(policy, countries string, adapt func(*config.File) error) (setup replay.Setup, err error) {
 	overrides, err := config.FromEnv()
 	if err != nil {
 		return setup, err
 	}
-	file, err := overrides.Load(policy)
+	file, err := overrides.LoadPrepared(policy, adapt)
 	setup.Config = file.HTTP
 	if err == nil && countries != "" {
 		setup.Geo, err = geo.Open(countries)

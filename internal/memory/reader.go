@@ -63,6 +63,10 @@ var metricNames = [...]string{
 	mapped:        "/memory/classes/total:bytes",
 }
 
+// Limit returns the lower of GOMEMLIMIT and what the cgroup leaves the process, or 0 if
+// there is neither.
+func Limit() int64 { return int64(newReader().read().limit()) }
+
 type reader struct {
 	samples     [len(metricNames)]metrics.Sample
 	cgroups     []cgroup

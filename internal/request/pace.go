@@ -19,10 +19,11 @@ func (t Ticket) Stream() {
 	})
 }
 
-// ReleaseFixed is Release for all but the auto limits, which hear of a stream.
-func (t Ticket) ReleaseFixed() {
+// ReleaseGlobal is Release for the fixed caps that everybody shares. The auto limits hear
+// of a stream, and it still counts against its own client.
+func (t Ticket) ReleaseGlobal() {
 	t.Stream()
-	t.with(func(rec *record) { rec.Release(func(l *engine.Limit) bool { return !l.Auto() }) })
+	t.with(func(rec *record) { rec.Release(func(l *engine.Limit) bool { return l.Key.Global() && !l.Auto() }) })
 }
 
 // Queued reports whether the request has had to wait for an auto slot.

@@ -95,7 +95,7 @@ func (l *accessLog) write(line *accessLine) {
 // logAccess writes the line of r, which began at the given time and has had its reply.
 func (s *Server) logAccess(r *http.Request, began time.Time, w *reply) {
 	peers := s.peers.Load()
-	peer, trusted := peers.peer(r)
+	peer, trusted := peers.peer(r.RemoteAddr)
 	line := accessLine{
 		Start: began.UTC().Format("2006-01-02T15:04:05.000000Z"), Duration: float64(time.Since(began).Microseconds()) / 1000,
 		Peer: peer.String(), Client: s.guard.Client(r).String(),

@@ -18,8 +18,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/budget"
-	"github.com/weir/weir/config"
 	"github.com/weir/weir/internal/testkit/testprog"
 )
 
@@ -27,7 +25,7 @@ import (
 // does, since the standard library's defaults would make it an easy match.
 func bare(b *testing.B, s Settings) string {
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(s.To.String())))
-	proxy.Transport, proxy.BufferPool, proxy.ErrorLog = newTransport(s.To), new(buffers), log.New(io.Discard, "", 0)
+	proxy.Transport, proxy.BufferPool, proxy.ErrorLog = &http.Transport{MaxIdleConnsPerHost: 1024}, new(buffers), log.New(io.Discard, "", 0)
 	server := httptest.NewServer(proxy)
 	b.Cleanup(server.Close)
 	return server.URL
@@ -49,18 +47,6 @@ func BenchmarkThroughput(b *testing.B) {
 	testprog.StartNginx(b, "keepalive_requests 100000000; server { listen "+addr+"; return 200 hello; }", addr)
 	s := Settings{To: must(ParseUpstream(addr))}
 	unguarded, p := bare(b, s), start(b, s)
-
-	// The proxy's defaults, but with rates that wrk's one address cannot reach.
-	var f config.File
-	s.fillDefaults(&f.HTTP)
-	for i, l := range f.HTTP.Limits {
-		if l.Burst > 0 {
-			f.HTTP.Limits[i].Rate, f.HTTP.Limits[i].Burst = budget.PerSecond(1e6), 1e6
-		}
-	}
-	if err := p.guard.Update(f.HTTP); err != nil {
-		b.Fatal(err)
-	}
 
 	var with, without, ratios []float64
 	for b.Loop() {

@@ -37,7 +37,7 @@ func (s *Server) forwardAuth() http.Handler {
 // described returns the request that sub asks about. Guessing at a missing header
 // would put every client in one budget, or every request outside its route.
 func (p *peers) described(sub *http.Request) (*http.Request, error) {
-	if _, trusted := p.peer(sub); !trusted {
+	if _, trusted := p.peer(sub.RemoteAddr); !trusted {
 		return nil, errors.New("a sub-request came from a peer that is not trusted; add your proxy to http.trusted_proxies")
 	}
 	if sub.Header.Get(p.header) == "" {
@@ -82,6 +82,7 @@ func checkForwardAuth(c httpguard.Config, faults *fault.List) {
 		refuse(at+"max_body", r.MaxBody > 0, "the body", "set it to none")
 		refuse(at+"body_timeout", r.BodyTimeout > 0, "the body", "set it to none")
 		refuse(at+"write_timeout", r.WriteTimeout > 0, "the response", "remove it")
+		refuse(at+"upstream_timeout", r.UpstreamTimeout > 0, "the response", "remove it")
 		refuse(at+"failure_statuses", len(r.FailureStatuses) > 0, "the response", "remove it")
 		refuse(at+"cache_status", r.CacheStatus, "the response", "remove it")
 		refuse(at+"preset", r.Preset != "", "a request end", "write the route's rates out")
@@ -94,6 +95,7 @@ func checkForwardAuth(c httpguard.Config, faults *fault.List) {
 	}
 	check("", httpguard.Route{
 		Limits: c.Limits, MaxBody: c.MaxBody, BodyTimeout: c.BodyTimeout, WriteTimeout: c.WriteTimeout, FailureStatuses: c.FailureStatuses,
+		UpstreamTimeout: c.UpstreamTimeout,
 	})
 	for i, r := range c.Routes {
 		check(fmt.Sprintf("routes[%d].", i), r)

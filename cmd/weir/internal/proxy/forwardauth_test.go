@@ -86,3 +86,21 @@ func TestASubRequestMustDescribeItsRequestAndComeFromATrustedPeer(t *testing.T) 
 		t.Errorf("an untrusted peer: got %d %s", status, body)
 	}
 }
+
+func TestTheNginxRecipeAsksOnceAndLetsLargeBodiesPass(t *testing.T) {
+	weir := start(t, Settings{ForwardAuth: true}.with(t, "{limits: [{name: ten, by: address, window: 10/h}]}"))
+	app := before(t, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })
+	front := testprog.FreeAddr(t)
+	site := strings.Replace(recipe(t, "nginx", weir.addr, app.To.Host), "location / {", "location / { client_max_body_size 50m;", 1)
+	guarded, _, _ := strings.Cut(site, "location = /_weir")
+	site += strings.Replace(guarded, "location / {", "location /app/ { try_files $uri /index.html;", 1)
+	testprog.StartNginx(t, "server { listen "+front+";\n"+site+"}", front)
+
+	client := clientAt(t, "127.0.0.2")
+	for i := range 11 {
+		resp := must(client.Post("http://"+front+"/app/page", "", strings.NewReader(strings.Repeat("a", 2<<20))))
+		if resp.Body.Close(); resp.StatusCode != []int{200, 429}[i/10] {
+			t.Errorf("request %d: got %s", i+1, resp.Status)
+		}
+	}
+}

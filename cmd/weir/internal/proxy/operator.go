@@ -3,7 +3,6 @@ package proxy
 import (
 	"fmt"
 	"net/http"
-	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -21,14 +20,14 @@ const noPage = "off, since " + tokenVariable + " is not set"
 
 // newOperator returns the handler of the second listener.
 func (s *Server) newOperator(networks *admin.Networks) (http.Handler, error) {
-	mux, gates := http.NewServeMux(), []*admission.Gate{s.guard.Gate()}
+	mux, gates := http.NewServeMux(), []*admission.Gate{s.guard.Gate(), s.tcp.Gate()}
 	if hasAdminToken() {
-		page, err := s.newPage(gates, networks)
+		page, err := s.newPage(networks)
 		if err != nil {
 			return nil, err
 		}
 		mux.Handle("/admin/", page)
-		gates = append(slices.Clip(gates), page.Gate())
+		gates = append(gates, page.Gate())
 	} else {
 		mux.HandleFunc("/admin/", func(w http.ResponseWriter, _ *http.Request) {
 			http.Error(w, "the page is "+noPage, http.StatusNotFound)
@@ -53,12 +52,18 @@ func (s *Server) newOperator(networks *admin.Networks) (http.Handler, error) {
 	return mux, nil
 }
 
-func (s *Server) newPage(gates []*admission.Gate, networks *admin.Networks) (*admin.Handler, error) {
+func (s *Server) newPage(networks *admin.Networks) (*admin.Handler, error) {
 	token, err := adminToken()
 	if err != nil {
 		return nil, err
 	}
-	c := admin.Config{Gates: gates, Allow: s.settings.AdminAllow, Token: token, Networks: networks, Logger: s.settings.Logger}
+	c := admin.Config{Gates: []*admission.Gate{s.guard.Gate()}, Allow: s.settings.AdminAllow, Token: token, Networks: networks, Logger: s.settings.Logger}
+	if s.hasTCP.Load() {
+		c.Gates = append(c.Gates, s.tcp.Gate())
+	}
+	if s.settings.To != nil {
+		c.Upstream = s.failures.report
+	}
 	if s.settings.Policy != "" || s.settings.TLSCert != "" || s.settings.Geo != "" {
 		c.Reload, c.ReloadErr = s.watcher.Reload, s.watcher.Err
 	}
@@ -74,6 +79,7 @@ func (s *Server) newMetrics(gates []*admission.Gate) (http.Handler, error) {
 
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	s.registerOwn(registry)
 	reader, err := exporter.New(exporter.WithRegisterer(registry), exporter.WithoutScopeInfo())
 	if err != nil {
 		return nil, err
@@ -86,4 +92,28 @@ func (s *Server) newMetrics(gates []*admission.Gate) (http.Handler, error) {
 		return nil, err
 	}
 	return scrapers.Wrap(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})), nil
+}
+
+// registerOwn adds the figures that are the proxy's and not a guard's.
+func (s *Server) registerOwn(registry *prometheus.Registry) {
+	counter := func(name, help string, labels prometheus.Labels, read func() uint64) {
+		opts := prometheus.CounterOpts{Name: name, Help: help, ConstLabels: labels}
+		registry.MustRegister(prometheus.NewCounterFunc(opts, func() float64 { return float64(read()) }))
+	}
+	gauge := func(name, help string, read func() float64) {
+		registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, read))
+	}
+	for cause := range s.failures.report().Errors {
+		counter("weir_upstream_errors_total", "Requests to which the upstream gave no whole answer.",
+			prometheus.Labels{"cause": cause}, func() uint64 { return s.failures.report().Errors[cause] })
+	}
+	counter("weir_proxy_crowded_out_total", "Connections and requests that were closed or refused for want of room.", nil, s.crowded.Load)
+	gauge("weir_proxy_connections", "Open connections from clients.", func() float64 {
+		_, conns := s.room.usage()
+		return float64(conns)
+	})
+	gauge("weir_proxy_room_used_ratio", "The part of the proxy's descriptors and memory that is taken.", func() float64 {
+		bytes, _ := s.room.usage()
+		return float64(bytes) / float64(s.room.size)
+	})
 }

@@ -25,9 +25,9 @@ func newPeers(p keying.Proxies) *peers {
 	}
 }
 
-// peer returns the address that r came from, and whether it is a trusted proxy's.
-func (p *peers) peer(r *http.Request) (addr netip.Addr, trusted bool) {
-	from, _ := netip.ParseAddrPort(r.RemoteAddr) // the listener is TCP
+// peer returns the address in remote, which has a port, and whether it is a trusted proxy's.
+func (p *peers) peer(remote string) (addr netip.Addr, trusted bool) {
+	from, _ := netip.ParseAddrPort(remote)
 	addr = from.Addr().Unmap().WithZone("")
 	return addr, p.trusted.Contains(addr)
 }
@@ -44,7 +44,7 @@ func (p *peers) isForwarding(name string) bool {
 
 // forward sets out's forwarding headers. Those of in are kept only if its peer is trusted.
 func (p *peers) forward(in *http.Request, out http.Header) {
-	addr, trusted := p.peer(in)
+	addr, trusted := p.peer(in.RemoteAddr)
 	for name, values := range in.Header {
 		// CGI and WSGI servers read X_Real_IP as X-Real-IP. No proxy writes it that
 		// way, so it is the client's own even behind a trusted one.

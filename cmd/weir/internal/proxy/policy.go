@@ -6,43 +6,92 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/config"
 	"github.com/weir/weir/httpguard"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/keying"
+	"github.com/weir/weir/tcpguard"
 )
 
-// prepare runs on each version of the policy. It refuses what the proxy cannot
-// enforce, and fills in the defaults in which the proxy differs from the library.
+// prepare runs on each version of the policy.
 func (s *Server) prepare(f *config.File) (commit func(), err error) {
-	var own, faults fault.List
-	s.settings.check(f.HTTP, &own)
-	faults.Add("http", own.Err())
-	s.settings.fillDefaults(&f.HTTP)
+	var faults fault.List
+	s.settings.checkFlags("http.", f.HTTP.Policy, &faults)
+	s.settings.checkFlags("tcp.", f.TCP.Policy, &faults)
+	for i, r := range f.HTTP.Routes {
+		s.settings.checkFlags(fmt.Sprintf("http.routes[%d].", i), admission.Policy{Limits: r.Limits}, &faults)
+	}
+	unused, hasTCP := otherSections(*f), !reflect.ValueOf(f.TCP).IsZero()
+	faults.Add("", Adapt(f, s.settings.mode()))
+	f.TCP.MaxPending = cmp.Or(f.TCP.MaxPending, s.room.spare)
 
-	trusted, unused := newPeers(f.HTTP.Proxies), otherSections(*f)
+	trusted, times := newPeers(f.HTTP.Proxies), newTimeouts(f.HTTP)
 	return func() {
 		s.peers.Store(trusted)
+		s.timeouts.Store(times)
+		s.hasTCP.Store(hasTCP)
 		if len(unused) > 0 {
-			s.settings.Logger.Warn("weir: the proxy enforces only the policy's http section", "ignored", unused)
+			s.settings.Logger.Warn("weir: the proxy enforces only the policy's http and tcp sections", "ignored", unused)
 		}
 	}, faults.Err()
 }
 
-// otherSections names the sections of f, besides http, that say anything.
+// otherSections names the sections of f, besides http and tcp, that say anything.
 func otherSections(f config.File) (names []string) {
 	for field, value := range reflect.ValueOf(f).Fields() {
-		if name := field.Tag.Get("yaml"); name != "http" && value.Kind() == reflect.Struct && !value.IsZero() {
+		if name := field.Tag.Get("yaml"); name != "http" && name != "tcp" && value.Kind() == reflect.Struct && !value.IsZero() {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-func (s Settings) fillDefaults(c *httpguard.Config) {
-	if s.ForwardAuth && c.TrustedProxies == nil && c.TrustedProxyFiles == nil {
+// checkFlags reports the settings of p that need a flag which has not been given.
+func (s Settings) checkFlags(at string, p admission.Policy, faults *fault.List) {
+	if s.Geo == "" && len(p.Countries.Allow)+len(p.Countries.Deny) > 0 {
+		faults.Addf(at+"countries", "needs a database; start the proxy with --geo FILE")
+	}
+	for i, l := range p.Limits {
+		if l.Scope == admission.Shared && s.Redis == "" {
+			faults.Addf(fmt.Sprintf("%slimits[%d].scope", at, i), "shared needs a store; start the proxy with --redis URL, or remove it")
+		}
+	}
+}
+
+// A Mode is a way of running the proxy.
+type Mode int
+
+// The modes.
+const (
+	Reverse     Mode = iota // --to
+	ForwardAuth             // --forward-auth
+)
+
+func (s Settings) mode() Mode {
+	if s.ForwardAuth {
+		return ForwardAuth
+	}
+	return Reverse
+}
+
+// Adapt makes f the policy that the proxy enforces, and reports what it cannot. This is
+// all in which the proxy differs from the library, so check and replay call it too.
+func Adapt(f *config.File, mode Mode) error {
+	var own, faults fault.List
+	checkHTTP(f.HTTP, mode, &own)
+	faults.Add("http", own.Err())
+	checkTCP(f.TCP, &faults)
+	adaptHTTP(&f.HTTP, mode)
+	adaptTCP(&f.TCP, f.HTTP.Proxies)
+	return faults.Err()
+}
+
+func adaptHTTP(c *httpguard.Config, mode Mode) {
+	if mode == ForwardAuth && c.TrustedProxies == nil && c.TrustedProxyFiles == nil {
 		c.TrustedProxies = []string{"127.0.0.1", "::1"}
 	}
 	if c.Strict {
@@ -50,62 +99,69 @@ func (s Settings) fillDefaults(c *httpguard.Config) {
 	}
 	// The upstream knows how large a body it takes. An upload must keep pace instead.
 	c.MaxBody, c.BodyTimeout = cmp.Or(c.MaxBody, budget.None), cmp.Or(c.BodyTimeout, budget.None)
-	switch {
-	case len(c.Limits) > 0 || c.NoDefaults:
-	case s.ForwardAuth:
-		c.Limits, c.NoDefaults = ratesOnly(admission.DefaultLimits()), true
-	default:
-		c.Limits = withAuto(admission.DefaultLimits())
-		if len(c.Routes) == 0 {
-			c.Routes = []httpguard.Route{everything()}
+	if mode == ForwardAuth {
+		return // it sees no request end
+	}
+	// Two of the default caps are different, unless the policy has replaced them.
+	for _, l := range (admission.Protocol{}).DefaultsFor(c.Policy) {
+		switch {
+		case l.Concurrency == 0:
+			continue
+		case l.By == admission.ByGlobal:
+			l.Concurrency = budget.Auto
+		case l.By == admission.ByAddress:
+			l.Concurrency, l.Rate, l.Burst = 1024, budget.Rate{}, 0 // it counts streams too
+		default:
+			continue
 		}
+		c.Limits = append(slices.Clip(c.Limits), l)
 	}
 }
 
-func withAuto(limits []admission.Limit) []admission.Limit {
-	for i, l := range limits {
-		if l.By == admission.ByGlobal {
-			limits[i].Concurrency = budget.Auto
-		}
+// adaptTCP leaves only the limits that are written. The room bounds connections, and
+// the default rates would refuse an ingress that opens one for each request.
+func adaptTCP(c *tcpguard.Config, p keying.Proxies) {
+	c.NoDefaults = true
+	if !c.Strict {
+		c.IdleTimeout = cmp.Or(c.IdleTimeout, budget.None) // --idle-timeout knows a request from a pause
 	}
-	return limits
+	if len(c.Limits) > 0 {
+		c.Exempt = slices.Concat(c.Exempt, newPeers(p).trusted.Entries()) // a trusted proxy is not one client
+	}
 }
 
-func ratesOnly(limits []admission.Limit) []admission.Limit {
-	for i := range limits {
-		limits[i].Concurrency = 0
-	}
-	return slices.DeleteFunc(limits, func(l admission.Limit) bool { return l.Rate == budget.Rate{} })
-}
-
-// everything is the route of a policy that has none. A stream gives up its
-// guard-wide slots but not a route's, so these caps are what bounds streams.
-func everything() httpguard.Route {
-	return httpguard.Route{Name: "all", Match: []string{"/"}, Limits: []admission.Limit{
-		{Name: "open.address", By: admission.ByAddress, Concurrency: 1024},
-		{Name: "open.total", By: admission.ByGlobal, Concurrency: 16384, ShareBy: admission.ByNetwork},
-	}}
-}
-
-// check reports the settings of c, as it was written, that would have no effect.
-func (s Settings) check(c httpguard.Config, faults *fault.List) {
-	if s.Geo == "" && len(c.Countries.Allow)+len(c.Countries.Deny) > 0 {
-		faults.Addf("countries", "needs a database; start the proxy with --geo FILE")
-	}
-	s.checkLimits("", c.Limits, c, faults)
+// checkHTTP reports the settings of c, as it was written, that would have no effect.
+func checkHTTP(c httpguard.Config, mode Mode, faults *fault.List) {
+	checkLimits("", c.Limits, c, faults)
+	checkUpstreamTimeout("", c.UpstreamTimeout, faults)
 	for i, r := range c.Routes {
 		at := fmt.Sprintf("routes[%d].", i)
 		if len(r.Match) == 0 && !r.Preflight && r.Preset != httpguard.Preflight {
 			faults.Addf(at+"match", `is missing, so only Go code could send requests to this route; add patterns, such as ["POST /login"]`)
 		}
-		s.checkLimits(at, r.Limits, c, faults)
+		checkLimits(at, r.Limits, c, faults)
+		checkUpstreamTimeout(at, r.UpstreamTimeout, faults)
 	}
-	if s.ForwardAuth {
+	if mode == ForwardAuth {
 		checkForwardAuth(c, faults)
 	}
 }
 
-func (s Settings) checkLimits(at string, limits []admission.Limit, c httpguard.Config, faults *fault.List) {
+func checkUpstreamTimeout(at string, d time.Duration, faults *fault.List) {
+	if d != 0 && d != budget.None && d < time.Millisecond {
+		faults.Addf(at+"upstream_timeout", "%v: want a duration of 1ms or more, or none", d)
+	}
+}
+
+func checkTCP(c tcpguard.Config, faults *fault.List) {
+	for i, l := range c.Limits {
+		if strings.Contains(string(l.By+l.ShareBy), "identity.") || l.Charge == admission.ChargeFailure {
+			faults.Addf(fmt.Sprintf("tcp.limits[%d]", i), "only Go code can give a connection an identity or a failure; move the limit to the http section")
+		}
+	}
+}
+
+func checkLimits(at string, limits []admission.Limit, c httpguard.Config, faults *fault.List) {
 	for i, l := range limits {
 		at := fmt.Sprintf("%slimits[%d].", at, i)
 		checkIdentities(at+"by", l.By, c, faults)
@@ -122,9 +178,6 @@ func (s Settings) checkLimits(at string, limits []admission.Limit, c httpguard.C
 		}
 		if l.Ceiling != (admission.Plan{}) {
 			faults.Addf(at+"ceiling", noPlans)
-		}
-		if l.Scope == admission.Shared && s.Redis == "" {
-			faults.Addf(at+"scope", "shared needs a store; start the proxy with --redis URL, or remove it")
 		}
 	}
 }

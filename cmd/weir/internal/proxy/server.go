@@ -26,6 +26,7 @@ import (
 	"github.com/weir/weir/config"
 	"github.com/weir/weir/httpguard"
 	"github.com/weir/weir/keying/geo"
+	"github.com/weir/weir/tcpguard"
 )
 
 // Settings are the command's flags. An empty one leaves its feature off.
@@ -45,20 +46,31 @@ type Settings struct {
 	Drain           time.Duration
 	IdleTimeout     time.Duration
 
+	Resources Resources // zero for no limits
 	Overrides config.Overrides
 	Logger    *slog.Logger
 	Stdout    io.Writer
+
+	uploadPatience time.Duration // for tests
 }
 
 // A Server is a proxy whose sockets are open.
 type Server struct {
 	settings Settings
 	guard    *httpguard.Guard
+	tcp      *tcpguard.Guard
+	room     *room
+	failures *failures
+	crowded  atomic.Uint64 // what the room has displaced or refused
 	watcher  *config.Watcher
-	peers    atomic.Pointer[peers] // of the policy in force
 	errorLog *log.Logger
 	access   *accessLog  // or nil
 	leaving  atomic.Bool // it has been told to stop
+
+	// Of the policy in force.
+	peers    atomic.Pointer[peers]
+	timeouts atomic.Pointer[timeouts]
+	hasTCP   atomic.Bool
 
 	public, operator endpoint
 	upgrades         sync.WaitGroup // Shutdown does not wait for WebSockets
@@ -76,6 +88,8 @@ type endpoint struct {
 func Listen(settings Settings) (_ *Server, err error) {
 	s := &Server{settings: settings, errorLog: log.New(newSparseLog(settings.Logger), "", 0)}
 	s.public.tls = settings.TLSCert != ""
+	s.room, s.failures = newRoom(settings.ceiling(), s.newCrowding()), newFailures(s.errorLog)
+	s.closers = append(s.closers, s.room.endAll)
 	defer func() {
 		if err != nil {
 			s.close()
@@ -93,15 +107,14 @@ func Listen(settings Settings) (_ *Server, err error) {
 		}
 	}
 	networks := new(admin.Networks)
-	s.guard, err = s.newGuard(networks, watched.Files)
-	if err != nil {
+	if err := s.newGuards(networks, watched.Files); err != nil {
 		return nil, err
 	}
 	s.public.server, err = s.newPublic(watched.Files)
 	if err != nil {
 		return nil, err
 	}
-	watched.HTTP = s.guard
+	watched.HTTP, watched.TCP = s.guard, s.tcp
 	s.watcher, err = config.Watch(watched)
 	if err != nil {
 		return nil, err
@@ -113,50 +126,71 @@ func Listen(settings Settings) (_ *Server, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("--admin: %w", err)
 		}
-		s.operator.server = httpguard.Harden(&http.Server{Handler: handler, ErrorLog: s.errorLog})
+		s.operator.server = follow(httpguard.Harden(&http.Server{Handler: handler, ErrorLog: s.errorLog}))
 		if err := s.open(&s.operator, "--admin", settings.Admin); err != nil {
 			return nil, err
 		}
+		s.operator.listener = roomListener{s.operator.listener, s}
 	}
 	if err := s.open(&s.public, "--listen", settings.Listen); err != nil {
 		return nil, err
 	}
+	s.public.listener = roomListener{s.tcp.Wrap(s.public.listener), s}
 	if settings.To != nil && settings.To.isListener(s.public.listener.Addr().(*net.TCPAddr)) {
 		return nil, fmt.Errorf("--to: %s is the proxy's own address; give --listen another port", settings.To)
 	}
 	return s, nil
 }
 
-// newGuard returns a guard that has no policy yet. It adds what it reads to files.
-func (s *Server) newGuard(networks *admin.Networks, files map[string]func() error) (*httpguard.Guard, error) {
-	options := []admission.Option{admission.WithLogger(s.settings.Logger), httpguard.OnRefuse(noteRefusal)}
+// newGuards makes guards that have no policy yet. It adds what they read to files.
+func (s *Server) newGuards(networks *admin.Networks, files map[string]func() error) (err error) {
 	state, err := s.keepState()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	options = append(options, state)
-	if s.settings.Admin != "" {
-		brake, err := admission.NewBrake(context.Background(), admission.BrakeConfig{Logger: s.settings.Logger})
-		if err != nil {
-			return nil, err
-		}
-		options = append(options, admission.WithBrake(brake), admission.WithObserver(networks.Observe))
-	}
+	options := []admission.Option{admission.WithLogger(s.settings.Logger), state}
 	if s.settings.Geo != "" {
 		db, err := geo.Open(s.settings.Geo)
 		if err != nil {
-			return nil, fmt.Errorf("--geo: %w", err)
+			return fmt.Errorf("--geo: %w", err)
 		}
 		options, files[s.settings.Geo] = append(options, admission.WithGeo(db)), db.Reload
 	}
 	if s.settings.Redis != "" {
 		store, err := s.openRedis()
 		if err != nil {
-			return nil, fmt.Errorf("--redis: %w", err)
+			return fmt.Errorf("--redis: %w", err)
 		}
 		options = append(options, admission.WithStore(store))
 	}
-	return httpguard.New(httpguard.Config{Policy: admission.Policy{NoDefaults: true}}, options...)
+	empty := admission.Policy{NoDefaults: true}
+	s.tcp, err = tcpguard.New(tcpguard.Config{Policy: empty}, options...)
+	if err != nil {
+		return err
+	}
+
+	// The brake is for requests only, so that clients hear of it.
+	if s.settings.Admin != "" {
+		brake, err := admission.NewBrake(context.Background(), admission.BrakeConfig{Logger: s.settings.Logger})
+		if err != nil {
+			return err
+		}
+		options = append(options, admission.WithBrake(brake), admission.WithObserver(networks.Observe))
+	}
+	s.guard, err = httpguard.New(httpguard.Config{Policy: empty}, append(options, httpguard.OnRefuse(noteRefusal))...)
+	return err
+}
+
+// newCrowding returns the function that counts and logs what the room has no space for.
+func (s *Server) newCrowding() func() {
+	often := rate.Sometimes{Interval: time.Minute}
+	return func() {
+		total := s.crowded.Add(1)
+		often.Do(func() {
+			s.settings.Logger.Warn("weir: short of descriptors or memory, so whoever holds most loses connections and requests; "+
+				"if that is no attacker, raise ulimit -n or GOMEMLIMIT", "total", total)
+		})
+	}
 }
 
 // newPublic returns the server that clients reach. It adds what it reads to files.
@@ -165,13 +199,13 @@ func (s *Server) newPublic(files map[string]func() error) (*http.Server, error) 
 	if s.settings.ForwardAuth {
 		handler = s.forwardAuth()
 	} else {
-		upstream := newUpstream(s.settings.To, &s.peers, s.errorLog)
-		s.closers = append(s.closers, upstream.close)
+		upstream := &upstream{server: s, transports: newTransports(s.settings.To, s.room.spare)}
+		s.closers = append(s.closers, upstream.transports.close)
 		handler = s.front(s.guard.Wrap(upstream))
 	}
 	base, cancel := context.WithCancel(context.Background())
 	s.closers = append(s.closers, cancel)
-	server := httpguard.Harden(&http.Server{
+	server := follow(httpguard.Harden(&http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Header["Upgrade"] != nil {
 				s.upgrades.Add(1)
@@ -183,7 +217,8 @@ func (s *Server) newPublic(files map[string]func() error) (*http.Server, error) 
 		Protocols:   new(http.Protocols),
 		ErrorLog:    s.errorLog,
 		IdleTimeout: s.settings.IdleTimeout,
-	})
+		HTTP2:       &http.HTTP2Config{MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: http2Window},
+	}))
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
@@ -231,7 +266,7 @@ func (s *Server) Serve(ctx context.Context, reload <-chan os.Signal) (err error)
 	if s.settings.To != nil {
 		role = slog.String("to", s.settings.To.String())
 	}
-	logger.Info("weir: listening", "url", s.public.url(), role)
+	logger.Info("weir: listening", "url", s.public.url(), role, "max_connections", s.room.mostConns, "room_mib", s.room.size>>20)
 	go func() { failed <- s.public.serve() }()
 	if s.operator.server != nil {
 		page := s.operator.url() + "/admin/"
@@ -274,7 +309,12 @@ func (s *Server) Serve(ctx context.Context, reload <-chan os.Signal) (err error)
 func (s *Server) drain() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), s.settings.Drain)
 	defer cancel()
-	if s.public.server.Shutdown(ctx) != nil {
+	// Shutdown would drop a connection whose first request is on its way.
+	s.public.listener.Close()
+	for ctx.Err() == nil && s.room.expectsRequest(time.Second) {
+		time.Sleep(5 * time.Millisecond)
+	}
+	if errors.Is(s.public.server.Shutdown(ctx), context.DeadlineExceeded) {
 		return false
 	}
 	go func() {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,9 +20,12 @@ const (
 // must keep pace, or a few stalled ones would hold every slot. Time in which the
 // upstream is not reading does not count.
 type upload struct {
-	source io.ReadCloser
-	length int64 // declared, or -1
-	http1  bool
+	source   io.ReadCloser
+	length   int64 // declared, or -1
+	http1    bool
+	patience time.Duration // for each step
+	upstream receiver
+	begun    atomic.Bool // somebody has read from it, so it cannot be sent again
 
 	mu       sync.Mutex               // never held across a read
 	conn     *http.ResponseController // nil once the handler has returned
@@ -32,16 +36,35 @@ type upload struct {
 	err      error
 }
 
-func newUpload(w http.ResponseWriter, r *http.Request) *upload {
-	u := &upload{length: r.ContentLength, http1: r.ProtoMajor == 1, conn: http.NewResponseController(w)}
+// A receiver is the upstream's side of an upload.
+type receiver interface {
+	// awaitClient stops the upstream's clock, and resumeUpstream starts it anew.
+	awaitClient()
+	resumeUpstream()
+	awaitUpstream()
+}
+
+func newUpload(w http.ResponseWriter, r *http.Request, upstream receiver) *upload {
+	u := &upload{patience: uploadPatience, upstream: upstream, length: r.ContentLength, http1: r.ProtoMajor == 1, conn: http.NewResponseController(w)}
 	// Otherwise HTTP/1 discards the rest of the body when the response begins.
 	_ = u.conn.EnableFullDuplex()
 	return u
 }
 
 func (u *upload) Read(p []byte) (int, error) {
+	u.upstream.awaitClient()
+	n, err := u.readInPace(p)
+	u.upstream.resumeUpstream()
+	if u.failure() != nil {
+		u.upstream.awaitUpstream()
+	}
+	return n, err
+}
+
+func (u *upload) readInPace(p []byte) (int, error) {
+	u.begun.Store(true)
 	began := time.Now()
-	timer := time.AfterFunc(uploadPatience-u.waited, u.interrupt)
+	timer := time.AfterFunc(u.patience-u.waited, u.interrupt)
 	n, err := u.source.Read(p)
 	timer.Stop()
 
@@ -60,7 +83,8 @@ func (u *upload) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (u *upload) Close() error { return u.source.Close() }
+// Close leaves the body to a second try. ReverseProxy closes it in the end.
+func (u *upload) Close() error { return nil }
 
 // interrupt fails the read that is waiting.
 func (u *upload) interrupt() {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -12,10 +12,8 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/guard"
 )
 
@@ -29,75 +27,28 @@ const (
 
 // An upstream passes admitted requests on to one server.
 type upstream struct {
-	scheme, host string
-	transport    *http.Transport
-	upgrades     *http.Transport // HTTP/1, which a WebSocket needs
-	peers        *atomic.Pointer[peers]
-	errorLog     *log.Logger
-	buffers      buffers
-}
-
-func newUpstream(to *Target, peers *atomic.Pointer[peers], errorLog *log.Logger) *upstream {
-	u := &upstream{scheme: to.Scheme, host: to.Host, transport: newTransport(to), upgrades: newTransport(to), peers: peers, errorLog: errorLog}
-	u.transport.Protocols = new(http.Protocols)
-	if to.Scheme == "h2c" {
-		u.scheme = "http"
-		u.transport.Protocols.SetUnencryptedHTTP2(true)
-	} else {
-		u.transport.Protocols.SetHTTP1(true)
-		u.transport.Protocols.SetHTTP2(true)
-	}
-	return u
-}
-
-// newTransport ignores HTTP_PROXY, and leaves compression to the two ends.
-func newTransport(to *Target) *http.Transport {
-	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
-		if to.Socket != "" {
-			network, addr = "unix", to.Socket
-		}
-		return (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, network, addr)
-	}
-	return &http.Transport{
-		DialContext:           dial,
-		TLSHandshakeTimeout:   10 * time.Second,
-		ExpectContinueTimeout: time.Second,
-		IdleConnTimeout:       90 * time.Second,
-		MaxIdleConnsPerHost:   1024,
-		DisableCompression:    true,
-	}
-}
-
-func (u *upstream) close() {
-	u.transport.CloseIdleConnections()
-	u.upgrades.CloseIdleConnections()
+	server     *Server
+	transports *transports
+	buffers    buffers
 }
 
 func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case r.Method == http.MethodConnect:
-		http.Error(w, "this proxy opens no tunnels", http.StatusNotImplemented)
+		answerItself(w, http.StatusNotImplemented, "this proxy opens no tunnels")
 		return
 	case !hasPlainPath(r.URL):
-		http.Error(w, "the request's target is not a path", http.StatusBadRequest)
+		answerItself(w, http.StatusBadRequest, "the request's target is not a path")
 		return
 	}
-	x := &exchange{upstream: u, w: clientWriter{ResponseWriter: w}, in: r}
+	x := &exchange{upstream: u, w: clientWriter{ResponseWriter: w}, reply: replyOf(w), in: r}
+	x.begin()
+	defer x.end()
 	proxy := httputil.ReverseProxy{
 		Rewrite: x.rewrite, ModifyResponse: x.respond, ErrorHandler: x.fail,
-		Transport: u.transport, BufferPool: &u.buffers, ErrorLog: u.errorLog,
-	}
-	if isWebSocket(r) {
-		proxy.Transport = u.upgrades
-	}
-	if r.ContentLength != 0 {
-		x.upload = newUpload(w, r)
-		defer x.upload.end()
+		Transport: x, BufferPool: &u.buffers, ErrorLog: u.server.errorLog,
 	}
 	defer func() {
-		if x.release != nil {
-			x.release.Stop()
-		}
 		// After a failed write, ReverseProxy panics to drop the connection. But either
 		// that is cut already, or a limit on bytes has put its refusal in place of the
 		// response, and the client should get it.
@@ -129,28 +80,72 @@ func (w *clientWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 func hasPlainPath(u *url.URL) bool { return u.Opaque == "" && !strings.Contains(u.RawPath, "#") }
 
 func isWebSocket(r *http.Request) bool {
-	return len(r.Header["Upgrade"]) == 1 && strings.EqualFold(r.Header["Upgrade"][0], "websocket")
+	return len(r.Header["Upgrade"]) == 1 && strings.EqualFold(r.Header["Upgrade"][0], "websocket") && r.ProtoAtLeast(1, 1)
 }
 
 // An exchange is one request and its response.
+//
+// A client's hang-up does not end it, since few servers stop working when their client
+// goes: the request keeps its slots until the upstream has answered. Only gRPC, in which
+// cancelling is part of the protocol, and streams that have begun, end with their client.
 type exchange struct {
 	*upstream
-	w       clientWriter
-	in      *http.Request
-	upload  *upload     // nil without a body
-	release *time.Timer // nil unless the response may turn out to be a stream
+	w      clientWriter
+	reply  *reply
+	in     *http.Request
+	ctx    context.Context // of the request to the upstream
+	isGRPC bool
+
+	try      try
+	watchdog watchdog
+	upload   *upload     // nil without a body
+	release  *time.Timer // nil unless the response may turn out to be a stream
 }
 
+var errSilent = errors.New("silent for too long")
+
+func (x *exchange) begin() {
+	r := x.in
+	x.ctx = context.WithValue(guard.TicketOf(r.Context()).Context(x.reply.work), tryKey{}, &x.try)
+	x.isGRPC = isGRPC(r) && x.transports.to.Scheme != "http"
+	times := x.server.timeouts.Load().of(r, x.server.guard)
+	x.watchdog.start(times.forUpstream(x.isGRPC), func() { x.reply.stop(errSilent) })
+	if x.isGRPC {
+		x.watchdog.afterHangUp(r.Context(), 0)
+	} else if x.watchdog.limit == never {
+		x.watchdog.afterHangUp(r.Context(), defaultUpstreamTimeout)
+	}
+	if r.ContentLength != 0 {
+		x.upload = newUpload(x.w.ResponseWriter, r, x)
+		x.upload.patience = cmp.Or(x.server.settings.uploadPatience, uploadPatience)
+		x.upload.unpaced = x.isGRPC || times.body > 0
+	}
+}
+
+func (x *exchange) end() {
+	x.watchdog.end()
+	if x.upload != nil {
+		x.upload.end()
+	}
+	if x.release != nil {
+		x.release.Stop()
+	}
+}
+
+func (x *exchange) awaitClient()    { x.watchdog.pause() }
+func (x *exchange) resumeUpstream() { x.watchdog.resume() }
+
 func (x *exchange) rewrite(p *httputil.ProxyRequest) {
-	out := p.Out
-	out.URL.Scheme, out.URL.Host, out.URL.User = x.scheme, x.host, nil
+	p.Out = p.Out.WithContext(x.ctx)
+	out, to := p.Out, x.transports.to
+	out.URL.Scheme, out.URL.Host, out.URL.User = strings.Replace(to.Scheme, "h2c", "http", 1), to.Host, nil
 	out.URL.RawQuery = x.in.URL.RawQuery // ReverseProxy has dropped what it cannot parse
 	if raw := out.URL.RawPath; raw != "" && raw != out.URL.EscapedPath() {
 		// net/url would encode this path anew, but sends Opaque as it is. An Opaque
 		// that starts with // is sent as an absolute URL, and so needs the host.
 		out.URL.Opaque = raw
 		if strings.HasPrefix(raw, "//") {
-			out.URL.Opaque = "//" + cmp.Or(out.Host, x.host) + raw
+			out.URL.Opaque = "//" + cmp.Or(out.Host, to.Host) + raw
 		}
 	}
 	if !isWebSocket(x.in) {
@@ -158,7 +153,7 @@ func (x *exchange) rewrite(p *httputil.ProxyRequest) {
 		delete(out.Header, "Upgrade")
 		delete(out.Header, "Connection")
 	}
-	x.peers.Load().forward(x.in, out.Header)
+	x.server.peers.Load().forward(x.in, out.Header)
 	if x.upload != nil {
 		x.upload.source, out.Body = out.Body, x.upload
 		out.Trailer = x.in.Trailer // filled at the end of the body, so a copy would stay empty
@@ -166,25 +161,60 @@ func (x *exchange) rewrite(p *httputil.ProxyRequest) {
 }
 
 func (x *exchange) respond(res *http.Response) error {
+	if x.upload != nil && x.upload.failure() != nil {
+		return x.upload.failure() // the answer is to half a request
+	}
 	kind := res.Header["Content-Type"]
 	if kind == nil {
 		x.w.Header()["Content-Type"] = nil // or net/http would guess one
 	}
 	isEvents := kind != nil && strings.HasPrefix(strings.ToLower(kind[0]), "text/event-stream")
-	ticket := guard.TicketOf(x.in.Context())
+	client, ticket := x.in.Context(), guard.TicketOf(x.in.Context())
+	x.watchdog.gotHeader()
 	switch {
 	case res.StatusCode == http.StatusSwitchingProtocols:
-		ticket.ReleaseFixed()
+		ticket.ReleaseGlobal()
 		return nil
 	case isEvents:
-		ticket.ReleaseFixed()
+		ticket.ReleaseGlobal()
 	case res.ContentLength < 0 || res.ContentLength > bufferSize:
-		x.release = time.AfterFunc(streamAfter, ticket.ReleaseFixed)
+		x.release = time.AfterFunc(streamAfter, ticket.ReleaseGlobal)
 	}
+	body := &download{ReadCloser: res.Body, exchange: x}
+	switch {
+	case isEvents || x.isGRPC:
+		x.watchdog.afterHangUp(client, 0)
+	case res.ContentLength < 0 || x.watchdog.limit == never:
+		body.awaited = true
+		x.watchdog.afterHangUp(client, min(x.watchdog.limit, defaultUpstreamTimeout))
+	default:
+		body.declared = true
+	}
+	res.Body = body
 	if x.upload != nil {
 		x.upload.answered(x.w.Header())
 	}
 	return nil
+}
+
+// blame counts a failure against the upstream.
+func (x *exchange) blame(cause failure, err error) {
+	if errors.Is(context.Cause(x.ctx), errSilent) {
+		err = fmt.Errorf("silent for %v; upstream_timeout sets that", x.watchdog.limit)
+	}
+	x.reply.failure = cause
+	x.server.failures.add(cause, err)
+}
+
+// brokeOff notes that the response's body has failed.
+func (x *exchange) brokeOff(err error) {
+	switch cause := context.Cause(x.ctx); {
+	case x.in.Context().Err() != nil, x.upload != nil && x.upload.failure() != nil:
+	case errors.Is(cause, errSilent):
+		x.blame(timedOut, err)
+	case cause == nil:
+		x.blame(cutShort, err)
+	}
 }
 
 // fail answers a request that has no response. The status is also what tells the
@@ -196,22 +226,31 @@ func (x *exchange) fail(w http.ResponseWriter, _ *http.Request, err error) {
 		x.upload.answered(w.Header())
 	}
 	_, tooLarge := errors.AsType[*http.MaxBytesError](bodyErr)
-	_, braked := errors.AsType[*admission.BrakeError](context.Cause(x.in.Context()))
-	status := http.StatusBadGateway
+	cause, status := context.Cause(x.ctx), http.StatusBadGateway
+	isSilent := errors.Is(cause, errSilent)
 	switch {
 	case tooLarge:
 		status = http.StatusRequestEntityTooLarge
 	case errors.Is(bodyErr, os.ErrDeadlineExceeded):
 		status = http.StatusRequestTimeout
-	case braked:
-		status = http.StatusServiceUnavailable
-	case bodyErr != nil, x.in.Context().Err() != nil:
+	case cause != nil && !isSilent:
+		status = http.StatusServiceUnavailable // the brake, the room or the end of the drain
+	case bodyErr != nil, x.isGRPC && x.in.Context().Err() != nil:
 		status = http.StatusBadRequest // the client broke off
+	case isSilent || os.IsTimeout(err):
+		status = http.StatusGatewayTimeout
+		x.blame(timedOut, err)
+	case isUnreachable(err):
+		x.blame(unreachable, err)
 	default:
-		x.errorLog.Printf("no answer from the upstream: %v", err)
+		x.blame(noAnswer, err)
 	}
-	w.Header().Set("Cache-Control", "no-store")
-	http.Error(w, http.StatusText(status), status)
+	answerItself(w, status, http.StatusText(status))
+}
+
+func isUnreachable(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
 }
 
 // buffers is an [httputil.BufferPool].

@@ -112,10 +112,9 @@ func TestStreamsFlowAndFreeTheirSlotsButStayCounted(t *testing.T) {
 			conns = append(conns, conn)
 		}
 		eventually(t, "the streams hold no slot", func() bool { return p.limit("server").InFlight == 0 })
-		if open := p.limit("open.address").InFlight; open != 3 {
+		if open := p.limit("address").InFlight; open != 3 {
 			t.Errorf("%d streams are counted, want 3", open)
 		}
-		eventually(t, "the streams hold no slot of their address", func() bool { return p.limit("address").InFlight == 0 })
 		work := 0
 		for _, e := range p.guard.Gate().Stats().Endpoints {
 			work += e.InFlight
@@ -126,7 +125,7 @@ func TestStreamsFlowAndFreeTheirSlotsButStayCounted(t *testing.T) {
 		for _, conn := range conns {
 			conn.Close()
 		}
-		eventually(t, "no stream is counted", func() bool { return p.limit("open.address").InFlight == 0 })
+		eventually(t, "no stream is counted", func() bool { return p.limit("address").InFlight == 0 })
 	}
 }
 
@@ -174,6 +173,12 @@ type pipeWriter struct {
 
 func (w pipeWriter) SetReadDeadline(at time.Time) error { return w.conn.SetReadDeadline(at) }
 
+type endless struct{}
+
+func (endless) awaitClient()    {}
+func (endless) resumeUpstream() {}
+func (endless) awaitUpstream()  {}
+
 func TestAnUploadMustKeepPace(t *testing.T) {
 	for name, c := range map[string]struct {
 		each     int // bytes every ten seconds
@@ -193,7 +198,7 @@ func TestAnUploadMustKeepPace(t *testing.T) {
 					_, _ = client.Write(make([]byte, c.each))
 				}
 			}()
-			u := newUpload(pipeWriter{conn: server}, &http.Request{ContentLength: -1})
+			u := newUpload(pipeWriter{conn: server}, &http.Request{ContentLength: -1}, endless{})
 			if u.source = server; c.answered {
 				u.answered(http.Header{})
 			}

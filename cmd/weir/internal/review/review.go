@@ -62,7 +62,12 @@ type source struct {
 
 // File reviews the policy at path, or returns its faults.
 func File(path string, overrides config.Overrides) (*Review, error) {
-	f, err := overrides.Load(path)
+	return Adapted(path, overrides, nil)
+}
+
+// Adapted is File for the proxy, which changes the policy before it enforces it.
+func Adapted(path string, overrides config.Overrides, adapt func(*config.File) error) (*Review, error) {
+	f, err := overrides.LoadPrepared(path, adapt)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +99,9 @@ func File(path string, overrides config.Overrides) (*Review, error) {
 		switch {
 		case s.err != nil:
 			return nil, s.err
-		case r.written(s.name), onlyVersion, s.name == "udp" && r.dns != nil:
+		case adapt != nil && s.name != "http" && (s.name != "tcp" || !r.written("tcp")):
+			continue // the proxy has no such limits
+		case r.written(s.name), onlyVersion, s.name == "udp" && r.dns != nil || adapt != nil:
 			r.sections = append(r.sections, s)
 			s.findSources(doc)
 			s.findNeeds()

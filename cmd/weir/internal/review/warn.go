@@ -173,10 +173,10 @@ func (r *Review) warnOfHTTP(c httpguard.Config) {
 	r.warnOfWideTrust("http", c.TrustedProxies)
 	r.warnOfUnusedIdentities(c)
 	r.warnOfDenial("http", c.Policy, c.TrustedProxies)
-	if c.MaxBody == budget.None {
+	if c.MaxBody == budget.None && r.written("http.max_body") {
 		r.warnf("http.max_body", "none: every route takes a body of any size; lift the cap only on the routes that need it")
 	}
-	if c.BodyTimeout == budget.None {
+	if c.BodyTimeout == budget.None && r.written("http.body_timeout") {
 		r.warnf("http.body_timeout", "none: a slow sender can hold a slot on any route; lift the timeout only on the routes that need it")
 	}
 	if c.WriteTimeout == budget.None {

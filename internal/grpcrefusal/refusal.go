@@ -1,7 +1,7 @@
-package grpcguard
+// Package grpcrefusal puts a refusal in gRPC's terms, for the guard and the proxy alike.
+package grpcrefusal
 
 import (
-	"context"
 	"math"
 	"math/rand/v2"
 	"strconv"
@@ -9,9 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/protoadapt"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -20,22 +18,23 @@ import (
 )
 
 const (
-	pushbackKey = "grpc-retry-pushback-ms"
+	// PushbackKey names the trailer that a client's retry policy obeys.
+	PushbackKey = "grpc-retry-pushback-ms"
 	doNotRetry  = "-1"
 
 	// longestPushback fits the 32 bits in which clients read it, with its jitter.
 	longestPushback = math.MaxInt32 / 2 * time.Millisecond
 )
 
-// A refusal is a decision as a client is told of it.
-type refusal struct {
-	err  error
-	wait time.Duration
+// A Refusal is a decision as a client is told of it.
+type Refusal struct {
+	Status *status.Status
+	wait   time.Duration
 }
 
 func codeFor(reason engine.Reason) codes.Code {
 	switch reason {
-	case engine.RateLimited, engine.ClientConcurrency, engine.Banned, engine.TooCostly:
+	case engine.RateLimited, engine.ClientConcurrency, engine.Banned, engine.TooCostly, engine.TooLarge:
 		return codes.ResourceExhausted
 	case engine.Denied, engine.DeniedCountry, engine.Malformed:
 		return codes.PermissionDenied
@@ -43,7 +42,8 @@ func codeFor(reason engine.Reason) codes.Code {
 	return codes.Unavailable
 }
 
-func newRefusal(d engine.Decision) *refusal {
+// New returns the refusal for d.
+func New(d engine.Decision) Refusal {
 	message := "refused: " + d.Reason.String()
 	info := &errdetails.ErrorInfo{Domain: "weir", Reason: strings.ToUpper(d.Reason.String())}
 	switch {
@@ -61,24 +61,23 @@ func newRefusal(d engine.Decision) *refusal {
 	if detailed, err := s.WithDetails(details...); err == nil {
 		s = detailed
 	}
-	return &refusal{s.Err(), d.RetryAfter}
+	return Refusal{s, d.RetryAfter}
 }
 
-// pushBack sets the trailer that a client's retry policy obeys. It must be called
-// once at most, since clients take two values to forbid a retry.
-func (r *refusal) pushBack(ctx context.Context) {
+// Pushback returns the trailer's value for a call with the given deadline, or "" for none.
+func (r Refusal) Pushback(deadline time.Time, limited bool) string {
 	// Clients add no jitter to a pushback, and would all return at once.
 	wait := min(r.wait, longestPushback)
 	wait += rand.N(wait/10+1) + time.Millisecond //nolint:gosec // nothing depends on its being hard to guess
 	value := strconv.FormatInt(wait.Milliseconds(), 10)
 
-	switch deadline, limited := ctx.Deadline(); {
-	case r.wait == 0 && codeOf(r.err) == codes.Unavailable:
-		return // as under the brake: another server may take the call at once
+	switch {
+	case r.wait == 0 && r.Status.Code() == codes.Unavailable:
+		return "" // as under the brake: another server may take the call at once
 	case r.wait == 0:
 		value = doNotRetry
 	case limited && wait >= time.Until(deadline):
 		value = doNotRetry // or the client would sleep, and report its deadline in place of the reason
 	}
-	_ = grpc.SetTrailer(ctx, metadata.MD{pushbackKey: {value}}) // fails only if the call has ended
+	return value
 }
