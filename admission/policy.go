@@ -28,7 +28,8 @@ type Policy struct {
 
 	// Allow and Deny hold addresses, CIDRs and ranges; AllowFiles and
 	// DenyFiles name files of them, which are read by New and by each Update.
-	// Deny wins, and an allow list that is not empty refuses everybody else.
+	// Deny wins, and an allow list refuses everybody else. One that is empty but
+	// not nil is an error.
 	Allow      []string `yaml:"allow"`
 	AllowFiles []string `yaml:"allow_files"`
 	Deny       []string `yaml:"deny"`
@@ -87,7 +88,7 @@ const (
 )
 
 // Countries screens clients by ISO 3166-1 alpha-2 code. Deny wins, and an allow
-// list that is not empty refuses everybody else. Isolated routes skip it.
+// list refuses everybody else. Isolated routes skip it.
 type Countries struct {
 	Allow []string `yaml:"allow"`
 	Deny  []string `yaml:"deny"`
@@ -122,7 +123,7 @@ type Limit struct {
 	// Rate refills a token bucket that holds Burst tokens; by default the
 	// rate's count.
 	Rate  budget.Rate `yaml:"rate"`
-	Burst int         `yaml:"burst"`
+	Burst int         `yaml:"burst" weir:"nonzero"`
 
 	// Window allows a count in each period, of a Kind. Timezone is the IANA name
 	// of a Calendar window's zone; by default UTC.
@@ -144,18 +145,19 @@ type Limit struct {
 	// work promptly, but at no less than MinConcurrency, and admits less when memory is
 	// short. MaxConcurrency bounds all endpoints together, streams and slow clients
 	// aside. They default to 1 and 4,096.
-	Concurrency    int `yaml:"concurrency"`
+	Concurrency    int `yaml:"concurrency" weir:"auto,nonzero"`
 	MinConcurrency int `yaml:"min_concurrency"`
-	MaxConcurrency int `yaml:"max_concurrency"`
+	MaxConcurrency int `yaml:"max_concurrency" weir:"nonzero"`
 
 	// Wait is the longest that a request waits for a token or a slot. By default
 	// it does not, except for an Auto slot: for about two service times, and up to
 	// a second while a shortage is new. It may be [budget.None].
 	Wait time.Duration `yaml:"wait" weir:"none"`
 
-	// MaxWaiting is the most requests that wait; by default 4,096. Past that the
+	// MaxWaiting is the most requests that wait; by default 4,096, or as many as the
+	// Rate serves within the Wait if that is more. Past that the
 	// least deserving one is refused, who need not be the newcomer.
-	MaxWaiting int `yaml:"max_waiting"`
+	MaxWaiting int `yaml:"max_waiting" weir:"nonzero"`
 
 	// ShareBy says among whom a local limit ByGlobal is shared fairly: ByNetwork
 	// (and within that by address), ByAddress, [ByIdentity] or ByNone. It defaults
@@ -291,9 +293,9 @@ const (
 // [budget.None] as a count or as the Concurrency, the plan has no such limit.
 type Plan struct {
 	Rate        budget.Rate `yaml:"rate"`
-	Burst       int         `yaml:"burst"`
+	Burst       int         `yaml:"burst" weir:"nonzero"`
 	Window      budget.Rate `yaml:"window"`
-	Concurrency int         `yaml:"concurrency"`
+	Concurrency int         `yaml:"concurrency" weir:"none"`
 }
 
 // A Route is a kind of work with rules of its own.
@@ -315,7 +317,7 @@ type Route struct {
 	// Cost is the tokens that a request takes from each limit; by default 1.
 	Cost int `yaml:"cost"`
 
-	// Allow, unless empty, refuses every other address before any charge.
+	// Allow, unless nil, refuses every other address before any charge.
 	Allow []string `yaml:"allow"`
 
 	// StayOpen exempts the route from the brake, as an isolated one always is.

@@ -79,7 +79,7 @@ func (pr Protocol) compile(p *Policy, faults *fault.List) *plan.Plan {
 	source := plan.Policy{RoutesSetting: cmp.Or(pr.RoutesSetting, "routes"), Rules: plan.Rules{
 		Shadow: p.Mode == Shadow, DenySniffErrors: p.SniffErrors == Deny, DenyUnrecognised: p.Unrecognised == Deny,
 		Lists: screen.Lists{
-			Allow:  addrlist.Load("allow", p.Allow, "allow_files", p.AllowFiles, faults),
+			Allow:  r.allowList("", p.Allow, p.AllowFiles),
 			Deny:   addrlist.Load("deny", p.Deny, "deny_files", p.DenyFiles, faults),
 			Except: addrlist.Load("deny_except", p.DenyExcept, "", nil, faults),
 		},
@@ -120,6 +120,7 @@ func (r *resolver) keys(k *budget.Keys, used bool) {
 }
 
 func (r *resolver) countries(c *Countries) *screen.Countries {
+	r.refuseEmpty("countries.allow", c.Allow, "countries")
 	usual, other := Allow, Deny
 	if len(c.Allow) > 0 {
 		usual, other = Deny, Allow
@@ -139,7 +140,7 @@ func (r *resolver) route(at string, rt *Route) *plan.Route {
 	return &plan.Route{
 		Priority: rt.Priority,
 		Name:     rt.Name, Limits: r.limits(at+".limits", &rt.Limits), Use: rt.Use, Cost: rt.Cost,
-		Allow:    addrlist.Load(at+".allow", rt.Allow, "", nil, r.List),
+		Allow:    r.allowList(at+".", rt.Allow, nil),
 		Critical: rt.Class == Critical, Isolated: rt.Class == Isolated, Open: rt.StayOpen || rt.Class == Isolated,
 	}
 }

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"cmp"
+	"math"
 	"time"
 
 	"github.com/weir/weir/budget"
@@ -51,7 +52,7 @@ func (r *resolver) overload(at string, l *Limit, restated *plan.Limit) {
 	autoWait := auto && l.Wait == 0
 	waits := l.Wait != 0 && l.Wait != budget.None || autoWait
 	r.defaulted(waits && l.MaxWaiting == 0, at+".max_waiting", "set it")
-	count(".max_waiting", &l.MaxWaiting, 4096, waits, "on a limit that does not wait; add a wait, or remove it")
+	count(".max_waiting", &l.MaxWaiting, int(min(max(4096, servedInTime(l)), most)), waits, "on a limit that does not wait; add a wait, or remove it")
 	restated.MaxWaiting = l.MaxWaiting
 
 	if pooled && l.Concurrency != 0 {
@@ -73,4 +74,13 @@ func (r *resolver) overload(at string, l *Limit, restated *plan.Limit) {
 	case !waits && l.Concurrency == 0:
 		r.Addf(at+".share_by", "%q: tokens are shared among those who wait for them; add a wait, or remove it", l.ShareBy)
 	}
+}
+
+// servedInTime returns how many waiters l's rate serves within its wait. A shorter line
+// would refuse requests that the wait promises to serve.
+func servedInTime(l *Limit) float64 {
+	if l.Rate.Per <= 0 || l.Unit != "" {
+		return 0
+	}
+	return math.Ceil(float64(l.Rate.Count) * l.Wait.Seconds() / l.Rate.Per.Seconds())
 }

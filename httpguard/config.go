@@ -97,7 +97,7 @@ type Route struct {
 
 	// Match holds [net/http.ServeMux] patterns; the most specific one of all
 	// the routes wins. A route without any is bound by [Guard.Route].
-	Match []string `yaml:"match"`
+	Match []string `yaml:"match" weir:"nonzero"`
 
 	// Inherit is true by default: a route whose pattern lies within another route's has
 	// that one's allow list, Cost and FailureStatuses, any tighter body cap or timeout,
@@ -114,7 +114,7 @@ type Route struct {
 	Priority keying.Priority   `yaml:"priority"`
 	Limits   []admission.Limit `yaml:"limits"`
 	Use      []string          `yaml:"use"`
-	Cost     int               `yaml:"cost"`
+	Cost     int               `yaml:"cost" weir:"nonzero"`
 	Allow    []string          `yaml:"allow"`
 	StayOpen bool              `yaml:"stay_open"`
 

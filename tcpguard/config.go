@@ -49,7 +49,7 @@ type Config struct {
 
 	// FirstBytes, unless empty, refuses a connection that opens with none of
 	// these prefixes.
-	FirstBytes []Prefix `yaml:"first_bytes"`
+	FirstBytes []Prefix `yaml:"first_bytes" weir:"nonzero"`
 
 	// MaxPending bounds each listener's connections that are waiting for a
 	// header or for first bytes; by default 1,024. One more displaces the one

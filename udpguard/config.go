@@ -24,7 +24,7 @@ type Config struct {
 
 	// Operations are the kinds of datagram. If there are any, a datagram of no
 	// known kind is dropped. They take the place of Policy.Routes.
-	Operations []Operation `yaml:"operations"`
+	Operations []Operation `yaml:"operations" weir:"nonzero"`
 
 	// Sessions turns sessions on.
 	Sessions *Sessions `yaml:"sessions"`

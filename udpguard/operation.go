@@ -20,7 +20,7 @@ type Operation struct {
 	// Match selects the datagrams that fit any of its patterns. The first
 	// operation that matches wins, and the last may leave Match out to take all
 	// the rest. With [WithOperation], every operation leaves it out.
-	Match []Pattern `yaml:"match"`
+	Match []Pattern `yaml:"match" weir:"nonzero"`
 
 	// MinDatagram and MaxDatagram narrow the Config's.
 	MinDatagram int `yaml:"min_datagram" weir:"bytes"`
@@ -32,7 +32,7 @@ type Operation struct {
 	Priority keying.Priority   `yaml:"priority"`
 	Limits   []admission.Limit `yaml:"limits"`
 	Use      []string          `yaml:"use"`
-	Cost     int               `yaml:"cost"`
+	Cost     int               `yaml:"cost" weir:"nonzero"`
 	Allow    []string          `yaml:"allow"`
 	StayOpen bool              `yaml:"stay_open"`
 
@@ -43,7 +43,7 @@ type Operation struct {
 	// First and MinFirst are the gate for a datagram from a peer with no session.
 	// It must fit one of the patterns, if there are any, and have at least
 	// MinFirst bytes.
-	First    []Pattern `yaml:"first"`
+	First    []Pattern `yaml:"first" weir:"nonzero"`
 	MinFirst int       `yaml:"min_first" weir:"bytes"`
 
 	// Idle replaces [Sessions.Idle] for datagrams of this operation.

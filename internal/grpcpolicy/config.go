@@ -68,7 +68,7 @@ type Route struct {
 	Priority keying.Priority   `yaml:"priority"`
 	Limits   []admission.Limit `yaml:"limits"`
 	Use      []string          `yaml:"use"`
-	Cost     int               `yaml:"cost"`
+	Cost     int               `yaml:"cost" weir:"nonzero"`
 	Allow    []string          `yaml:"allow"`
 	StayOpen bool              `yaml:"stay_open"`
 

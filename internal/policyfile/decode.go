@@ -45,6 +45,8 @@ func (d *Document) decode(at string, line int, n *yaml.Node, v reflect.Value, f 
 			v.SetZero()
 			d.reject(line, at, "%v", err)
 		}
+	case kind == yaml.SequenceNode && len(n.Content) == 0 && f.nonzero:
+		d.reject(line, at, "[] could mean everything or nothing; list some, or remove it")
 	case kind == yaml.SequenceNode:
 		v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
 		for i, item := range n.Content {

@@ -17,12 +17,12 @@ type Field struct {
 	form form
 }
 
-// A form is what a field's weir tag says of its numbers.
+// A form is what a field's weir tag says of its values.
 type form struct {
-	none  bool // "none" is -1
-	auto  bool // "auto" is budget.Auto
-	lift  bool // "none" is -1, and 0 is left to mean "as the limit has it"
-	bytes bool // it takes units such as KiB
+	none    bool // "none" is -1
+	auto    bool // "auto" is budget.Auto
+	bytes   bool // it takes units such as KiB
+	nonzero bool // 0 or [] would read as "nothing" and mean the default, so it is a fault
 }
 
 // Fields returns the settings of a struct type: its fields with a yaml tag, and
@@ -57,10 +57,9 @@ func findFields(t reflect.Type) (fields []Field) {
 			}
 		case key != "" && key != "-" && f.IsExported():
 			tag := strings.Split(f.Tag.Get("weir"), ",")
-			// The tags of released fields cannot change, so a cap is known by its key.
-			isCap := key == "concurrency"
 			fields = append(fields, Field{key, f.Type, f.Index, form{
-				none: slices.Contains(tag, "none"), bytes: slices.Contains(tag, "bytes"), auto: isCap, lift: isCap && t.Name() == "Plan",
+				none: slices.Contains(tag, "none"), auto: slices.Contains(tag, "auto"),
+				bytes: slices.Contains(tag, "bytes"), nonzero: slices.Contains(tag, "nonzero"),
 			}})
 		}
 	}

@@ -73,7 +73,7 @@ func format(v reflect.Value, f form) string {
 		}
 	}
 	switch {
-	case (f.none || f.lift) && v.Int() == budget.None:
+	case f.none && v.Int() == budget.None:
 		return "none"
 	case f.auto && v.Int() == budget.Auto:
 		return "auto"

@@ -36,6 +36,10 @@ func Parse(name string, data []byte) (*Document, *Fault) {
 	if i := strings.IndexByte(text, 0); i >= 0 {
 		return nil, &Fault{Line: lineAt(text, i), Problem: "this is binary, damaged or in UTF-16 with no byte order mark; save the policy as UTF-8 text"}
 	}
+	lines := strings.Split(text, "\n")
+	if slip := findSlip(lines); slip != nil {
+		return nil, slip
+	}
 	parse := parseYAML
 	if strings.EqualFold(filepath.Ext(name), ".json") || json.Valid([]byte(text)) {
 		parse = parseJSON
@@ -52,7 +56,7 @@ func Parse(name string, data []byte) (*Document, *Fault) {
 	if fault := new(expansion).measure(root, 1); fault != nil {
 		return nil, fault
 	}
-	return &Document{root: root, lines: strings.Split(text, "\n"), written: map[string]place{}}, nil
+	return &Document{root: root, lines: lines, written: map[string]place{}}, nil
 }
 
 func lineAt(text string, offset int) int { return 1 + strings.Count(text[:offset], "\n") }

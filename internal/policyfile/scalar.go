@@ -77,7 +77,7 @@ func setNumber(v reflect.Value, text string, f form) error {
 		}
 	}
 	if strings.EqualFold(text, "none") {
-		if !f.none && !f.lift {
+		if !f.none {
 			return errors.New("cannot be none; leave it out, or give " + want)
 		}
 		v.SetInt(budget.None)
@@ -94,6 +94,8 @@ func setNumber(v reflect.Value, text string, f form) error {
 		return err
 	case n == 0 && f.none:
 		return errors.New("could mean the default or none; leave it out for the default, or write none")
+	case n == 0 && f.nonzero:
+		return errors.New("could mean the default or nothing at all; leave it out for the default, or give 1 or more")
 	case v.CanInt() && !v.OverflowInt(n):
 		v.SetInt(n)
 	case v.CanUint() && !v.OverflowUint(uint64(n)):

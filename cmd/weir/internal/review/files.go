@@ -2,10 +2,8 @@ package review
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
-	"github.com/weir/weir/config"
 	"github.com/weir/weir/internal/addrlist"
 )
 
@@ -61,17 +59,4 @@ func describeParts(parts []addrlist.Part) string {
 		return ""
 	}
 	return " (" + strings.Join(texts, ", ") + ")"
-}
-
-var detachedOption = regexp.MustCompile(`^[^#]*[^#\s][^#]*\s#(select=|may_be_empty)`)
-
-// warnOfDetachedOptions warns of a list file's option that YAML takes for a comment.
-func (r *Review) warnOfDetachedOptions(text string) {
-	for i, line := range strings.Split(text, "\n") {
-		if detachedOption.MatchString(line) {
-			r.Warnings = append(r.Warnings, config.Fault{
-				File: r.path, Line: i + 1, Setting: "list file", Problem: "after a space, # starts a comment and not an option; remove the space",
-			})
-		}
-	}
 }

@@ -66,6 +66,7 @@ func (r *Review) warnOfRoom(s *section) {
 // A way is the limits that one kind of request meets, and what it costs there.
 type way struct {
 	limits []placed
+	bounds []placed // those of them that count requests before any identity is known
 	cost   int
 }
 
@@ -73,7 +74,17 @@ type way struct {
 func (s *section) ways(yield func(way) bool) {
 	both := func(limits []placed, cost int) bool {
 		without := func(absent admission.Peers) way {
-			return way{slices.DeleteFunc(slices.Clone(limits), func(l placed) bool { return l.For == absent }), max(cost, 1)}
+			w := way{cost: max(cost, 1)}
+			for _, l := range limits {
+				if l.For == absent {
+					continue
+				}
+				w.limits = append(w.limits, l)
+				if countsRequests(l) && identity(l.Limit) == "" {
+					w.bounds = append(w.bounds, l)
+				}
+			}
+			return w
 		}
 		return yield(without(admission.VerifiedPeers)) && yield(without(admission.UnverifiedPeers))
 	}
@@ -91,13 +102,13 @@ func (s *section) ways(yield func(way) bool) {
 // or infinity if they lapse too soon for that. Each of its requests names a new
 // identity, and fails.
 func (w way) secondsToFill(l placed, room int) float64 {
-	if !slices.ContainsFunc(w.limits, bySource) { // which has a warning of its own
+	if !slices.ContainsFunc(w.bounds, bySource) { // which has a warning of its own
 		return math.Inf(1)
 	}
 	seconds := float64(room) / fastestFlood
-	for _, m := range w.limits {
+	for _, m := range w.bounds {
 		enforced := m.Mode == admission.Enforce || m.Mode == l.Mode
-		if enforced && countsRequests(m) && identity(m.Limit) == "" && m.IPv6Prefix != budget.None {
+		if enforced && m.IPv6Prefix != budget.None {
 			budgets := math.Exp2(float64(max(m.IPv6Prefix-siteBits, 0)))
 			seconds = max(seconds, secondsToSpend(m, math.Ceil(float64(room)/budgets)*w.tokens(m)))
 		}

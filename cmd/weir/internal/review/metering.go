@@ -30,8 +30,14 @@ func (r *Review) warnOfLongWindow(l placed) {
 }
 
 func (r *Review) warnOfUnusedIdentities(c httpguard.Config) {
+	used := map[string]bool{"tenant": true} // which the brake reads
+	for _, l := range httpSection(c).limits() {
+		for _, name := range identities(l.Limit) {
+			used[name] = true
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(c.Identities)) {
-		if !slices.ContainsFunc(httpSection(c).limits(), func(l placed) bool { return slices.Contains(identities(l.Limit), name) }) {
+		if !used[name] {
 			r.warnf("http.identities."+name, "no limit is by identity.%s, so it is never read; make the names agree, or remove it", name)
 		}
 	}

@@ -2,7 +2,6 @@ package review
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/weir/weir/admission"
@@ -36,11 +35,6 @@ func hasPriority(rt admission.Route) bool { return isUnusual(rt.Priority) }
 func (r *Review) warnOfOverload(l placed) {
 	if l.Concurrency == budget.Auto && l.MinConcurrency == l.MaxConcurrency {
 		r.warnf(l.at+".concurrency", "auto has nothing to find, since min_concurrency and max_concurrency are both %d; widen them, or give the number", l.MinConcurrency)
-	}
-	if l.Rate.Count > 0 && l.Wait > 0 && countsRequests(l) && !r.written(l.at+".max_waiting") {
-		if line := math.Ceil(float64(l.Rate.Count) * l.Wait.Seconds() / l.Rate.Per.Seconds()); line > float64(l.MaxWaiting) {
-			r.warnf(l.at+".wait", "%v at %v takes a line of %.0f, but by default only %d wait; set max_waiting, or shorten the wait", l.Wait, l.Rate, line, l.MaxWaiting)
-		}
 	}
 }
 

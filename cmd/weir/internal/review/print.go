@@ -67,11 +67,11 @@ func (s *section) print(w io.Writer) {
 			}
 			fmt.Fprintf(w, " (%s)", strings.Join(details, "; "))
 		}
-		s.printLimits(w, s.effective(i))
+		s.printLimits(w, rt.Name, s.effective(i))
 	}
 	if s.fallback != "" {
 		fmt.Fprintf(w, "\n  %s", s.fallback)
-		s.printLimits(w, s.guardWide())
+		s.printLimits(w, "", s.guardWide())
 	}
 	fmt.Fprintln(w)
 }
@@ -89,7 +89,7 @@ func spell(s policyfile.Setting) string {
 	return s.Path + ": " + text
 }
 
-func (s *section) printLimits(w io.Writer, limits []placed) {
+func (s *section) printLimits(w io.Writer, route string, limits []placed) {
 	fmt.Fprintln(w)
 	if len(limits) == 0 {
 		fmt.Fprintln(w, "    no limits")
@@ -98,7 +98,11 @@ func (s *section) printLimits(w io.Writer, limits []placed) {
 		if s.rows[l.Name] == "" {
 			s.rows[l.Name] = s.spellLimit(l)
 		}
-		fmt.Fprint(w, s.rows[l.Name])
+		row := s.rows[l.Name]
+		if owner := s.owners[l.Name]; owner != "" && owner != route {
+			row = strings.Replace(row, "\n", " (shared with "+owner+")\n", 1)
+		}
+		fmt.Fprint(w, row)
 	}
 }
 

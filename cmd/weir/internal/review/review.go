@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/budget"
 	"github.com/weir/weir/config"
 	"github.com/weir/weir/httpguard"
 	"github.com/weir/weir/internal/policyfile"
-	"github.com/weir/weir/internal/textfile"
 	"github.com/weir/weir/internal/wholefile"
 	"github.com/weir/weir/tcpguard"
 	"github.com/weir/weir/udpguard"
@@ -44,13 +44,15 @@ type section struct {
 	proxyFiles []string
 	files      []string // a line on each list file
 	byName     map[string]placed
+	owners     map[string]string // the route that defines a limit, by their names
 	priorities map[meeting]bool  // filled on first use
 	rows       map[string]string // each limit as it is printed, by name
 
-	settings []policyfile.Setting   // all but the limits and the routes
-	details  [][]policyfile.Setting // likewise, for each route
-	needs    []string               // what the program must supply
-	sources  map[string]source      // by the name of a resolved limit
+	settings []policyfile.Setting        // all but the limits and the routes
+	isSet    map[policyfile.Setting]bool // the same, filled on first use
+	details  [][]policyfile.Setting      // likewise, for each route
+	needs    []string                    // what the program must supply
+	sources  map[string]source           // by the name of a resolved limit
 }
 
 // A source is where the file defines a limit. That need not be the limit's
@@ -81,7 +83,6 @@ func Adapted(path string, overrides config.Overrides, adapt func(*config.File) e
 	}
 	doc.Decode(new(config.File))
 	r := &Review{path: path, stateFile: f.StateFile, doc: doc, warned: map[config.Fault]bool{}}
-	r.warnOfDetachedOptions(textfile.Decode(data))
 
 	all := []*section{
 		resolve(f.HTTP, httpSection, r.warnOfHTTP),
@@ -176,9 +177,15 @@ func (s *section) addPatterns(match []string) {
 // add adds a route, with those settings of the guard's own struct for it that
 // say something new.
 func (s *section) add(rt admission.Route, own any) {
+	if s.isSet == nil {
+		s.isSet = map[policyfile.Setting]bool{}
+		for _, d := range s.settings {
+			s.isSet[d] = true
+		}
+	}
 	s.policy.Routes = append(s.policy.Routes, rt)
 	s.details = append(s.details, slices.DeleteFunc(plain(own), func(d policyfile.Setting) bool {
-		return slices.Contains(s.settings, d) || slices.Contains([]string{"class: normal", "priority: normal", "cost: 1", "from: anybody"}, d.Path+": "+d.Text)
+		return s.isSet[d] || slices.Contains([]string{"class: normal", "priority: normal", "cost: 1", "from: anybody"}, d.Path+": "+d.Text)
 	}))
 }
 
@@ -191,20 +198,21 @@ func plain(v any) []policyfile.Setting {
 }
 
 func (s *section) findSources(doc *policyfile.Document) {
-	s.sources = map[string]source{}
-	find := func(holder string) {
-		for i := 0; ; i++ {
+	s.sources, s.owners = map[string]source{}, map[string]string{}
+	find := func(holder string, resolved []admission.Limit) { // those that are written come first
+		for i, l := range resolved {
 			at := fmt.Sprintf("%s.limits[%d]", holder, i)
-			name, ok := doc.Written(at + ".name")
-			if !ok {
-				return
+			if name, ok := doc.Written(at + ".name"); ok {
+				s.sources[l.Name] = source{at, name}
 			}
-			s.sources[name] = source{at, name}
 		}
 	}
-	find(s.name)
-	for i := range s.policy.Routes {
-		find(s.routeAt(i))
+	find(s.name, s.policy.Limits)
+	for i, rt := range s.policy.Routes {
+		find(s.routeAt(i), rt.Limits)
+		for _, l := range rt.Limits {
+			s.owners[l.Name] = rt.Name
+		}
 	}
 	s.byName = map[string]placed{}
 	for _, l := range s.limits() {
@@ -259,8 +267,12 @@ func (s *section) effective(route int) (limits []placed) {
 	if s.policy.Routes[route].Class != admission.Isolated {
 		limits = s.guardWide()
 	}
+	chosen, isAuto := s.chosen(route), func(l placed) bool { return l.Concurrency == budget.Auto }
+	if slices.ContainsFunc(chosen, isAuto) {
+		limits = slices.DeleteFunc(limits, isAuto)
+	}
 	seen := map[string]bool{}
-	return slices.DeleteFunc(append(limits, s.chosen(route)...), func(l placed) bool {
+	return slices.DeleteFunc(append(limits, chosen...), func(l placed) bool {
 		repeated := seen[l.Name]
 		seen[l.Name] = true
 		return repeated
@@ -269,9 +281,10 @@ func (s *section) effective(route int) (limits []placed) {
 
 // findNeeds lists what no file can supply, and so no check can confirm.
 func (s *section) findNeeds() {
+	listed, read := map[string]bool{}, s.identitiesRead()
 	need := func(what string) {
-		if !slices.Contains(s.needs, what) {
-			s.needs = append(s.needs, what)
+		if !listed[what] {
+			listed[what], s.needs = true, append(s.needs, what)
 		}
 	}
 	if c := s.policy.Countries; len(c.Allow)+len(c.Deny) > 0 || c.Private == admission.Deny || c.Unknown == admission.Deny {
@@ -285,7 +298,7 @@ func (s *section) findNeeds() {
 			need("admission.WithStore, for the limits with scope: shared")
 		}
 		for _, name := range identities(l.Limit) {
-			if !s.reads(name) {
+			if !read[name] {
 				need(fmt.Sprintf("an identity named %q, or its limits do nothing", name))
 			}
 		}
@@ -298,7 +311,13 @@ func (s *section) findNeeds() {
 	}
 }
 
-// reads reports whether the guard finds an identity in a request by itself.
-func (s *section) reads(identity string) bool {
-	return slices.ContainsFunc(s.settings, func(d policyfile.Setting) bool { return strings.HasPrefix(d.Path, "identities."+identity+".") })
+// identitiesRead returns the identities that the guard finds in a request by itself.
+func (s *section) identitiesRead() map[string]bool {
+	read := map[string]bool{}
+	for _, d := range s.settings {
+		if rest, ok := strings.CutPrefix(d.Path, "identities."); ok {
+			read[rest[:max(strings.LastIndexByte(rest, '.'), 0)]] = true
+		}
+	}
+	return read
 }

@@ -54,7 +54,6 @@ func TestEachLikelyMistakeDrawsOneWarning(t *testing.T) {
 		{"http: {limits: [" + net + ", {name: a, by: address, rate: 200/s, mode: enforce}]}", `"a" can never be the one`},
 		{"udp: {sessions: {}, limits: [{name: n, by: network, rate: 9/s, ban: 1m}]}", "udp.limits[0].ban"},
 		{"udp: {sessions: {}, limits: [" + net + ", {name: a, by: address, rate: 200/s}]}", `udp.limits[1]: "a" can never`},
-		{"http: {allow: []}", "http.allow: an empty allow list"},
 		{"http: {no_defaults: true}", "nothing limits all requests"},
 		{"udp: {no_defaults: true, limits: [{name: g, by: global, rate: 9/s}]}", "no guard-wide limit is by address or network"},
 		{"udp: {no_defaults: true, limits: [{name: a, by: address, rate: 9/s}]}", "no guard-wide limit is by network or global"},
@@ -81,9 +80,6 @@ func TestEachLikelyMistakeDrawsOneWarning(t *testing.T) {
 		{"http: {limits: [" + auto + ", min_concurrency: 8, max_concurrency: 8}]}", "nothing to find"},
 		{"http: {limits: [" + auto + ", max_concurrency: 8}, {name: a, by: address, concurrency: 9}]}", `"a" can never be the one`},
 		{"http: {no_defaults: true, limits: [" + auto + ", share_by: identity.key}, {name: a, by: address, rate: 9/s}]}", "no guard-wide limit is by network or global"},
-		{"http: {limits: [{name: g, by: global, rate: 5000/s, wait: 2s}]}", "takes a line of 10000"},
-		{route("cost: 0"), "http.routes[0].cost: 0 means the default"},
-		{route("limits: [{name: l, by: address, rate: 1/s, burst: 0}]"), "burst: 0 means the default"},
 		{route("limits: [{name: l, by: address, rate: 1/s, mode: shadow}]"), `"l" refuses nobody`},
 		{route("limits: [{name: l, by: network, rate: 1/s, ban: 1m}]"), "whole network banned"},
 		{route("limits: [{name: l, by: address, window: 1000000/m}]"), "can never be the one"},
@@ -124,7 +120,7 @@ func TestEachRouteShowsTheLimitsThatItMeets(t *testing.T) {
 	}
 	for _, want := range []string{
 		"route api (match: /api/)\n" + wide + key + "\n",
-		"route hook (match: /hook; class: isolated; max_body: 2KiB)\n" + key + "\n",
+		"route hook (match: /hook; class: isolated; max_body: 2KiB)\n key identity.key window: 1/m (shared with api)\n",
 		"any other request\n" + wide + "\n",
 		"admission.WithGeo", "admission.WithStore", `an identity named "key"`, "left to the defaults: udp, tcp",
 		fmt.Sprintf("Worst-case memory of the key tables: %.1f MiB", float64(most)/(1<<20)),
@@ -159,6 +155,25 @@ udp: {limits: [{name: s, by: global, concurrency: auto, wait: 2s}]}`)
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("%q is not in:\n%s", want, got)
+		}
+	}
+}
+
+func TestARouteShowsWhatItInheritsAndNotWhatItReplaces(t *testing.T) {
+	_, got := review(t, `http:
+  no_defaults: true
+  limits: [{name: server, by: global, concurrency: auto}]
+  routes:
+    - {name: admin, match: [/admin/], allow: [10.0.0.0/8], limits: [{name: a, by: address, window: 5/h}, {name: b, by: global, rate: 5000/s, wait: 2s}]}
+    - {name: up, match: [/admin/up], limits: [{name: a, by: address, window: 9/h}, {name: own, by: global, concurrency: auto}]}`)
+	_, up, _ := strings.Cut(got, " route up ")
+	up, _, _ = strings.Cut(up, "\n\n")
+	for text, want := range map[string]bool{
+		"allow: 10.0.0.0/8": true, " a.up address /32 /64 window: 9/h\n": true, "max_waiting: 10000, share_by: network (shared with admin)": true,
+		" own global": true, "5/h": false, " server ": false,
+	} {
+		if strings.Contains(up, text) != want {
+			t.Errorf("%q: want %t in:\n%s", text, want, up)
 		}
 	}
 }

@@ -44,7 +44,6 @@ func TestListFilesAreCounted(t *testing.T) {
 		{"deny_files: ['%s']", `entries: 3 (2 in "hooks", 1 in "runners")`, 0},
 		{"allow_files: ['%s']", "add #select=KEY", 1},
 		{"allow_files: ['%s#select=none#may_be_empty']", "everybody is refused", 1},
-		{"deny_files:\n  - %s #select=hooks", "remove the space", 1},
 		{"client_header: X-Real-IP\n  trusted_proxy_files: ['%s#select=hooks']", `entries: 2 (2 in "hooks")`, 0},
 	} {
 		r, got := review(t, "http:\n  "+fmt.Sprintf(c.policy, path))

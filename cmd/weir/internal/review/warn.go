@@ -41,7 +41,6 @@ func (r *Review) warnOfPolicy(s *section) {
 		}
 		r.warnf(s.name+".mode", "shadow: %s; set enforce when the counts look right", idle)
 	}
-	r.warnOfEmptyAllow(s.name, p.Allow, len(p.AllowFiles) == 0)
 	r.warnOfWide(s.name+".exempt", p.Exempt, "no limit by address or network counts anybody in it; list only your own hosts")
 	if s.fallback != "" && p.NoDefaults {
 		r.warnOfNoDefaults(s)
@@ -76,18 +75,6 @@ func (r *Review) warnOfNoDefaults(s *section) {
 	}
 }
 
-func (r *Review) warnOfEmptyAllow(at string, allow []string, alone bool) {
-	if r.written(at+".allow") && len(allow) == 0 && alone {
-		r.warnf(at+".allow", "an empty allow list lets everybody in; list the addresses, or remove it")
-	}
-}
-
-func (r *Review) warnOfZero(setting, meaning string) {
-	if text, _ := r.doc.Written(setting); text == "0" {
-		r.warnf(setting, "0 means the default, which is %s; remove it", meaning)
-	}
-}
-
 func (r *Review) warnOfLimit(s *section, l placed) {
 	switch {
 	case l.Mode != admission.Shadow:
@@ -99,16 +86,12 @@ func (r *Review) warnOfLimit(s *section, l placed) {
 	if l.Ban > 0 && l.By == admission.ByNetwork {
 		r.warnf(l.at+".ban", "one client can get its whole network banned; ban by address instead")
 	}
-	r.warnOfZero(l.at+".burst", "the rate's count")
-	r.warnOfZero(l.at+".concurrency", "no cap")
 	r.warnOfOverload(l)
 	r.warnOfLongWindow(l)
 }
 
 func (r *Review) warnOfRoute(s *section, i int) {
 	rt, at, limits := s.policy.Routes[i], s.routeAt(i), s.effective(i)
-	r.warnOfZero(at+".cost", "1")
-	r.warnOfEmptyAllow(at, rt.Allow, true)
 	switch {
 	case len(limits) == 0:
 		r.warnf(at, "%q meets no limit at all; give it one of its own", rt.Name)
@@ -124,17 +107,19 @@ func (r *Review) warnOfRoute(s *section, i int) {
 // warnOfPairs warns of each of own that the others, which all of its requests
 // meet too, make pointless.
 func (r *Review) warnOfPairs(own, others []placed) {
+	byIdentity := func(l placed) bool { return identity(l.Limit) != "" }
+	own, others = slices.DeleteFunc(slices.Clone(own), byIdentity), slices.DeleteFunc(slices.Clone(others), byIdentity)
 	for _, l := range own {
 		for _, m := range others {
 			if l.Name != m.Name && l.at != "" && hides(m.Limit, l.Limit) {
-				r.warnf(l.at, "%q can never be the one to refuse, since %q counts the same requests and allows fewer; swap their numbers, or remove it", l.name, m.name)
+				r.warnf(l.at, "%q can never be the one to refuse, since %q counts the same requests and allows fewer; raise that in the section's limits, or remove this", l.name, m.name)
 				break
 			}
 		}
 	}
 }
 
-// hides reports whether m refuses before l does, however a client behaves.
+// hides reports whether m refuses before l does, however a client behaves. Neither is by identity.
 func hides(m, l admission.Limit) bool {
 	covers := func(wide, narrow int) bool { return narrow == budget.None || wide != budget.None && wide <= narrow }
 	wider := m.By == admission.ByGlobal || l.By != admission.ByGlobal && covers(m.IPv4Prefix, l.IPv4Prefix) && covers(m.IPv6Prefix, l.IPv6Prefix)
@@ -144,7 +129,7 @@ func hides(m, l admission.Limit) bool {
 	least, _ := capRange(l)
 	_, most := capRange(m)
 	switch {
-	case !wider, identity(m) != "", identity(l) != "", l.Reserve != budget.Reserve{}, l.Scope == admission.Shared:
+	case !wider, l.Reserve != budget.Reserve{}, l.Scope == admission.Shared:
 		return false
 	case m.Mode != l.Mode, m.Charge != l.Charge, m.For != l.For, m.Unit != l.Unit:
 		return false
