@@ -51,11 +51,9 @@ func TestAnOutageOpensAQuotaInProportionToItsLength(t *testing.T) {
 				pass(0)
 				a.admits(89, 200, alice, customer)
 				pass(time.Minute + time.Second)
-				want := 2
-				if l.Rate.Count != 0 {
-					want += 2 // what a bucket has refilled is no longer owed
-				}
-				a.admits(want, 200, alice, customer)
+				a.admits(2, 200, alice, customer)
+				w.mend()
+				a.hasLeft(2880-92, "limit", alice, customer)
 			})
 		})
 	}

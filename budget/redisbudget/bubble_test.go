@@ -94,7 +94,7 @@ func (w *world) connect(t *testing.T, file string, adapt func([]byte) []byte) *r
 	return c
 }
 
-func (wire) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (wire) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 // ProcessHook gets only the question about eviction.
 func (w wire) ProcessHook(redis.ProcessHook) redis.ProcessHook {

@@ -2,6 +2,7 @@ package redisbudget
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -13,41 +14,29 @@ import (
 func checkEviction(client redis.UniversalClient, patience time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	verdict := make(chan error, 2)
-	check := func(ctx context.Context, server *redis.Client) error {
-		if err := evicts(ctx, server); err != nil {
-			select {
-			case verdict <- fmt.Errorf("the server at %s %w", server.Options().Addr, err):
-			default:
-			}
+	checking, stop := context.WithCancelCause(ctx) // its cause is the first verdict
+	go func() {                                    // the client may ignore its context
+		defer stop(nil)
+		nodes, ok := client.(sharded)
+		if !ok {
+			stop(evicts(checking, client))
+			return
 		}
-		return nil
-	}
-	done := make(chan struct{})
-	go func() { // the client may ignore its context
-		defer close(done)
-		switch c := client.(type) {
-		case *redis.Client:
-			_ = check(ctx, c)
-		case sharded:
-			_ = c.ForEachShard(ctx, check) // fails only if no server can be reached
-		default:
-			if err := evicts(ctx, c); err != nil {
-				verdict <- fmt.Errorf("the server %w", err)
+		_ = nodes.ForEachShard(checking, func(ctx context.Context, node *redis.Client) error { // fails only if none is reached
+			if err := evicts(ctx, node); err != nil {
+				stop(fmt.Errorf("%s: %w", node.Options().Addr, err))
 			}
-		}
+			return nil
+		})
 	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	select {
-	case err := <-verdict:
+	<-checking.Done()
+	if err := context.Cause(checking); errors.Is(err, errEvicts) {
 		return err
-	default:
-		return nil
 	}
+	return nil
 }
+
+var errEvicts = errors.New("the server evicts keys when it is short of memory, which forgives their debts")
 
 // sharded is a cluster's or a ring's client.
 type sharded interface {
@@ -63,5 +52,5 @@ func evicts(ctx context.Context, server redis.UniversalClient) error {
 	if most == "0" || policy == "" || policy == "noeviction" {
 		return nil
 	}
-	return fmt.Errorf("has maxmemory-policy %.40q, and so forgives debts when it runs short of memory; set that to noeviction, or give weir a server of its own", policy)
+	return fmt.Errorf("%w; its maxmemory-policy is %.40q, want noeviction", errEvicts, policy)
 }

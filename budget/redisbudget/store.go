@@ -13,7 +13,6 @@ package redisbudget
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
 	"reflect"
 	"strings"
@@ -51,7 +50,7 @@ type Config struct {
 	Recheck time.Duration
 
 	// MaxKeys bounds the keys that this instance caches grants, refusals and
-	// slots for, and keeps an outage's charges for, at about 700 bytes each; by
+	// slots for, and keeps an outage's charges for, at about 750 bytes each; by
 	// default 65,536.
 	MaxKeys int
 
@@ -112,7 +111,7 @@ func New(client redis.UniversalClient, c Config) (*Store, error) {
 		return nil, faults.Err()
 	}
 	if err := checkEviction(client, 10*c.Timeout); err != nil {
-		return nil, fmt.Errorf("client: %w", err)
+		return nil, err
 	}
 	l := ledger.New(newBackend(client, c), ledger.Config{
 		Timeout: c.Timeout, Lease: c.Lease, Recheck: c.Recheck, MaxKeys: c.MaxKeys, Logger: c.Logger,

@@ -120,6 +120,10 @@ func (a *account) schedule() {
 	if a.flying {
 		return
 	}
+	if a.ledger.stopped.Load() {
+		a.failWaiters(errClosed)
+		return
+	}
 	ln := a.ledger.lane(a.name)
 	if a.parkedIn != ln {
 		a.unpark()
@@ -158,10 +162,7 @@ func (a *account) turnBack() {
 	a.shard.mu.Lock()
 	defer a.shard.mu.Unlock()
 	a.flying = false
-	a.failWaiters(errDown)
-	if !a.ledger.closed.Load() {
-		a.schedule()
-	}
+	a.schedule()
 }
 
 // resume sends what a parked account has kept.

@@ -87,9 +87,10 @@ func (a *account) stall(now time.Duration) {
 
 // dropLapsed takes off the tabs what has stopped counting while they waited, as when
 // its window has ended. The view has counted all of it, so no more than the view's
-// debt can still count, and the newest charges last longest.
+// debt can still count, and the newest charges last longest. A slow bucket is charged
+// in full, since what it has regained may have paid for other instances' tokens.
 func (a *account) dropLapsed(now time.Duration) {
-	if !a.stalled {
+	if !a.stalled || a.numbers.Kind == tracker.Bucket && isQuota(&a.numbers) {
 		return
 	}
 	counting := a.view.debt.Owed(int64(now))
@@ -108,23 +109,29 @@ func (a *account) dropLapsed(now time.Duration) {
 // isQuota reports whether a budget takes long to come back.
 func isQuota(n *tracker.Numbers) bool {
 	if n.Kind == tracker.Bucket {
-		return n.Period > longPeriod && float64(n.Size)/float64(n.Count)*float64(n.Period) > float64(longPeriod)
+		return float64(n.Size)/float64(n.Count)*float64(n.Period) > float64(longPeriod)
 	}
 	return n.Period > longPeriod
 }
 
-// withinRation reports whether a quota may admit a request without the server. The
+// isPastRation reports whether a quota must refuse a request for want of the server. The
 // ration is one grant, plus the quota's share of the time that the server has been
 // away. Where the server is known to have had enough, the last request may go past it,
 // since an estimate is often far more than the work will use.
-func (a *account) withinRation(cost int64, now time.Duration) bool {
+func (a *account) isPastRation(r *Request, cost int64, now time.Duration) bool {
 	n := &a.numbers
+	if r.FailOpen || !isQuota(n) {
+		return false
+	}
 	perPeriod := n.Size
 	if n.Kind == tracker.Bucket {
 		perPeriod = int64(n.Count)
 	}
 	a.dropLapsed(now)
-	left := float64(max(n.Size/grantShare, 1)-a.tab.owed()) + float64(perPeriod)*float64(now-a.stalledAt)/float64(n.Period)
+	left := float64(max(n.Size/grantShare, 1) - a.tab.owed())
+	if a.stalled {
+		left += float64(perPeriod) * float64(now-a.stalledAt) / float64(n.Period)
+	}
 	returning := a.tokens
 	if d := a.doubt; d != nil {
 		left -= float64(d.tab.owed())
@@ -132,9 +139,9 @@ func (a *account) withinRation(cost int64, now time.Duration) bool {
 	}
 	cost = max(cost, 1)
 	if !a.hasHeard {
-		return left >= float64(cost)
+		return left < float64(cost)
 	}
-	return left >= 1 && a.view.wait(n, n.Size+returning-cost, now) == 0
+	return left < 1 || a.view.wait(n, n.Size+returning-cost, now) > 0
 }
 
 // fallBack answers a request that the server could not be asked about. What it admits
@@ -142,7 +149,7 @@ func (a *account) withinRation(cost int64, now time.Duration) bool {
 func (a *account) fallBack(r *Request, cost int64, err error, now time.Duration) Answer {
 	a.stall(now)
 	defer a.schedule()
-	if !r.FailOpen && isQuota(&a.numbers) && !a.withinRation(cost, now) {
+	if a.isPastRation(r, cost, now) {
 		return Answer{Verdict: tracker.Unavailable, Err: err}
 	}
 	answer := a.admitOnTab(cost, now)

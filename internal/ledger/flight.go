@@ -110,6 +110,9 @@ func (a *account) fail(f *flight, op *Op, err error, now time.Duration) {
 	if changes && !op.Repeat {
 		a.doubt = &doubt{*op, f.tab, f.sent}
 	}
+	if a.ledger.stopped.Load() {
+		a.giveUp(now)
+	}
 	a.stall(now)
 	a.flying = false
 	a.noteReturned(now)

@@ -90,5 +90,5 @@ func (a *account) untilGrantsAreBack(r *Request, verdict tracker.Verdict, now ti
 	if a.numbers.Kind != tracker.Sliding || verdict != tracker.Spent || r.NoWait {
 		return 0
 	}
-	return max(a.view.lent-now, 0)
+	return min(max(a.view.lent-now, 0), GrantLife+busyMemory) // whatever the server's clock has done
 }

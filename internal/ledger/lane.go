@@ -18,6 +18,7 @@ const (
 	eagerWorkers = 2
 	maxWorkers   = 16
 	linger       = time.Millisecond
+	maxRest      = 100 * time.Millisecond
 
 	// maxBacklog is the queue beyond which NoWait requests open no accounts.
 	maxBacklog = 1024
@@ -30,7 +31,7 @@ const (
 var errBacklog = errors.New("too many new keys await the server")
 
 // A lane carries the ops for one server. Its goroutines last only while there
-// is work, or an outage to see the end of.
+// has just been work, or an outage to see the end of.
 type lane struct {
 	ledger *Ledger
 	node   string
@@ -41,14 +42,21 @@ type lane struct {
 	workers   int
 	lingering bool
 	strikes   int
-	parked    map[*account]struct{} // those with news for the server, while it is down
+
+	// The last worker rests for a moment before it ends, since a new goroutine would
+	// have to grow a stack for the client's calls.
+	resting  bool
+	rouse    chan struct{} // has room for the one signal that ends a rest
+	restEnds bool          // a timer is set
+
+	parked map[*account]struct{} // those with news for the server, while it is down
 }
 
 func (l *Ledger) lane(name string) *lane {
 	node := l.backend.Node(name)
 	ln, ok := l.lanes.Load(node)
 	if !ok {
-		ln, _ = l.lanes.LoadOrStore(node, &lane{ledger: l, node: node, parked: map[*account]struct{}{}})
+		ln, _ = l.lanes.LoadOrStore(node, &lane{ledger: l, node: node, rouse: make(chan struct{}, 1), parked: map[*account]struct{}{}})
 	}
 	return ln.(*lane)
 }
@@ -74,10 +82,14 @@ func (ln *lane) add(a *account) {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	ln.queue = append(ln.queue, a)
-	if ln.workers < eagerWorkers {
+	switch {
+	case ln.resting:
+		ln.resting = false
+		ln.rouse <- struct{}{}
+	case ln.workers < eagerWorkers:
 		ln.workers++
 		go ln.work()
-	} else {
+	default:
 		ln.watch()
 	}
 }
@@ -97,10 +109,35 @@ func (ln *lane) watch() {
 	})
 }
 
+// rest waits for work, for up to maxRest, with the lane unlocked.
+func (ln *lane) rest() {
+	ln.resting = true
+	if !ln.restEnds {
+		ln.restEnds = true
+		time.AfterFunc(maxRest, ln.endRest)
+	}
+	ln.mu.Unlock()
+	<-ln.rouse
+	ln.mu.Lock()
+}
+
+func (ln *lane) endRest() {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	ln.restEnds = false
+	if ln.resting {
+		ln.resting = false
+		ln.rouse <- struct{}{}
+	}
+}
+
 // next returns a batch, or nil if the calling worker is to end.
 func (ln *lane) next() []*account {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
+	if len(ln.queue) == 0 && !ln.resting && len(ln.rouse) == 0 && !ln.ledger.closed.Load() {
+		ln.rest()
+	}
 	n := min(len(ln.queue), maxBatch)
 	if n == 0 {
 		ln.workers--

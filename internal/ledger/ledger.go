@@ -6,6 +6,7 @@
 // word on the key, the tokens taken ahead and the slots held. An account has at
 // most one [Op] in flight; whatever arises meanwhile goes into the next. The
 // ops for one server travel in batches through its lane, which has the breaker.
+// While that is open, accounts keep their news; see backlog.go.
 //
 // A shard's lock comes before a lane's, and neither is held across a call.
 package ledger
@@ -173,6 +174,7 @@ func (l *Ledger) Close() {
 		sh.mu.Unlock()
 	}
 	for _, ln := range l.lanes.Range {
+		ln.(*lane).endRest()
 		pending = append(pending, ln.(*lane).backlog()...) // some may be outside the cache
 	}
 	deadline, lost := l.now()+2*l.config.Timeout, l.lost.Load()

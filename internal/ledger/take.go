@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"errors"
 	"time"
 
 	"github.com/weir/weir/internal/tracker"
@@ -70,7 +71,9 @@ type Answer struct {
 }
 
 // Untracked reports whether an answer that admits will never reach the server.
-func (an *Answer) Untracked() bool { return an.Err != nil && an.receipt.from == nil }
+func (an *Answer) Untracked() bool {
+	return an.Err != nil && (an.receipt.from == nil || errors.Is(an.Err, errClosed))
+}
 
 // A Stage is requests that are made one after another. Once one of them has waited
 // in vain, the others do not wait.

@@ -96,3 +96,44 @@ func TestShardsMergeOnceTheKeysFit(t *testing.T) {
 		t.Errorf("%d shards", len(*tr.shards.Load()))
 	}
 }
+
+func TestASlidingHistoryFollowsItsKey(t *testing.T) {
+	const minute, keys = int64(time.Minute), 300
+	spec, room := compile(t, Terms{Window: Rate{3, time.Hour}, Kind: Sliding}), Room{Keys: 500, Rows: 16}
+	tr := New(room)
+	for _, now := range []int64{0, 10 * minute, 20 * minute} {
+		for i := range keys {
+			tr.Spend(spec, keyOf(i), now)
+		}
+	}
+	tr.Resize(Room{Keys: 1 << 20}, 20*minute)
+	at := Moment{Now: 30 * minute, Wall: 1000 * minute}
+	restored, _ := Restore(room, tr.Seed(), tr.Records(at), at)
+	for name, tr := range map[string]*Tracker{"resized": tr, "restored": restored} {
+		for i := range keys {
+			if l := tr.Peek(spec, keyOf(i), 75*minute); l.Remaining != 2 || l.Reset != 5*minute {
+				t.Fatalf("%s, key %d: %+v", name, i, l)
+			}
+		}
+		tr.Stats(80 * minute)
+		for i := range *tr.shards.Load() {
+			if n := len((*tr.shards.Load())[i].main.histories); n != 0 {
+				t.Errorf("%s: %d histories outlive their keys", name, n)
+			}
+		}
+	}
+}
+
+func TestAKeyTakesItsRowsSlidingHistoryToASlot(t *testing.T) {
+	const minute = int64(time.Minute)
+	spec, tr := compile(t, Terms{Window: Rate{2, time.Hour}, Kind: Sliding}), New(Room{Keys: 1, Rows: 1})
+	tr.Spend(spec, keyOf(0), 0) // has the only slot for an hour
+	for _, step := range []struct {
+		at   int64
+		want bool
+	}{{30, true}, {40, true}, {50, false}, {89, false}, {90, true}, {99, false}, {100, true}} {
+		if got := tr.Spend(spec, keyOf(1), step.at*minute); got != step.want {
+			t.Errorf("at minute %d: %v", step.at, got)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -174,6 +175,35 @@ func BenchmarkLoneCaller(b *testing.B) {
 		b.ReportMetric((server.Info("memory", "used_memory")-before)/float64(b.N), "server-B/key")
 		b.ReportMetric((heapBytes()-heap)/float64(b.N), "heap-B/key")
 	})
+}
+
+// The two lone callers take turns, so that a noisy machine slows both alike. One
+// operation is a turn of each.
+func BenchmarkLoneCallerInTurns(b *testing.B) {
+	const turn = 100
+	servers := [...]*testredis.Server{testredis.Start(b), testredis.Start(b)}
+	limiters := [...]limiter{
+		weir(b, connect(b, servers[0].Addr, 1), admission.Limit{Rate: budget.PerHour(1)}),
+		redisRate(b, connect(b, servers[1].Addr, 1), budget.PerHour(1)),
+	}
+	var times [2][]time.Duration
+	for b.Loop() {
+		for i, allow := range limiters {
+			for range turn {
+				began := time.Now()
+				allow(address(len(times[i])))
+				times[i] = append(times[i], time.Since(began))
+			}
+		}
+	}
+	var medians [2]float64
+	for i, name := range [...]string{"weir", "redis_rate"} {
+		slices.Sort(times[i])
+		medians[i] = float64(times[i][len(times[i])/2])
+		b.ReportMetric(medians[i], name+"-ns")
+		b.ReportMetric(1e9*serverTime(servers[i])/float64(len(times[i])), name+"-server-ns")
+	}
+	b.ReportMetric(medians[0]/medians[1], "ratio")
 }
 
 func heapBytes() float64 {
