@@ -16,7 +16,7 @@ QUICK := -N -l -dwarf=false
 # The compiler and the linter are faster with more memory.
 lint cross race: export GOGC := 400
 
-.PHONY: test test32 race interop lint cross bench calibrate overload overload-real calling proxy-bench fuzz soak attacks api install-check
+.PHONY: test test32 race interop lint cross bench calibrate overload overload-real calling proxy-bench redis-faults fuzz soak attacks api install-check
 
 test:
 	go test ./...
@@ -85,6 +85,10 @@ calling:
 proxy-bench:
 	go test -run '^$$' -bench Throughput -benchtime $(ROUNDS)x ./cmd/weir/internal/proxy
 	go test -run '^$$' -bench Goodput -benchtime 1x ./cmd/weir/internal/proxy
+
+# Many draws of the faults of which `make test` has one.
+redis-faults:
+	go test ./budget/redisbudget -run DespiteFaults -fault-seeds 100
 
 fuzz:
 	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \
