@@ -3,6 +3,8 @@ package httpguard_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -296,4 +298,38 @@ func TestAClientThatHangsUpCannotMakeOthersBeShed(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestClientsThatStartTogetherAndWaitForEachAnswerDoNotDelayALightOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		workers := make(chan struct{}, 2)
+		h := httpguard.Adaptive(silent)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			workers <- struct{}{}
+			time.Sleep(50 * time.Millisecond)
+			<-workers
+		}))
+		light := func() time.Duration {
+			began := time.Now()
+			inMemory(t, h).want(http.StatusOK, "GET /", fromNetwork(1))
+			return time.Since(began)
+		}
+		for range 60 {
+			light()
+		}
+		var loops sync.WaitGroup
+		end := time.Now().Add(10 * time.Second)
+		for range 60 {
+			loops.Go(func() {
+				for time.Now().Before(end) {
+					inMemory(t, h).send(request("GET /", fromNetwork(2)))
+					time.Sleep(time.Millisecond)
+				}
+			})
+		}
+		time.Sleep(5 * time.Second)
+		if took := light(); took > 300*time.Millisecond {
+			t.Errorf("it took %v; the others' queue is 1.5 s long", took)
+		}
+		loops.Wait()
+	})
 }

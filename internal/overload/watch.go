@@ -24,6 +24,7 @@ type watch struct {
 	latest   uint64 // the number of its youngest slot
 
 	starved bool // the last request spent most of its time waiting for a processor
+	crowded bool // a burst of arrivals came just before it began to scout
 	state   watchState
 	scouts  cohort
 	scouted tally
@@ -189,6 +190,7 @@ func (w *watch) judge(poolIsFull bool, now int64) verdict {
 	switch {
 	case w.state == calm && w.swollen(slack):
 		w.state, w.band = scouting, 0
+		w.crowded = isFarOver(w.expected, w.usual)
 		w.scouts, w.scouted = cohort{since: now, last: w.latest, size: w.inFlight}, tally{}
 		w.newWindow(now)
 	case n <= 1.25*w.expected+2:
@@ -221,10 +223,15 @@ func (w *watch) isFailing(elapsed float64) bool {
 	return mostly && w.swollen(slack) && !w.worksAsBefore(elapsed)
 }
 
+// isSurging also finds clients that start together and each wait for their answer. They
+// come no faster than they are served after that, so their queue stays, and never grows.
 func (w *watch) isSurging(elapsed float64) bool {
-	usually := w.usual / w.mean * elapsed
-	return w.known() && w.swollen(slack) && w.window.arrivals > surge*usually+2*math.Sqrt(usually)+4
+	stays := w.crowded && elapsed > 2*w.baseline
+	return w.known() && w.swollen(slack) && (stays || isFarOver(w.window.arrivals, w.usual/w.mean*elapsed))
 }
+
+// isFarOver reports whether a count is a surge, and more than chance.
+func isFarOver(n, usual float64) bool { return n > surge*usual+2*math.Sqrt(usual)+4 }
 
 func (w *watch) compare(poolIsFull bool, now int64) verdict {
 	n, v := float64(w.inFlight), &w.window
