@@ -127,6 +127,7 @@ const (
 	TimedOut                            // the peer was too slow
 	Unavailable                         // the work cannot be taken on just now
 	Overloaded                          // an auto cap, or a global cap with a wait, had no slot in time
+	Uncharged                           // the program has asked for a charge that cannot be made; the log says why
 )
 
 // String returns a code that never changes, such as "rate_limited".

@@ -4,11 +4,12 @@ import (
 	"github.com/weir/weir/internal/request"
 )
 
-// Spend charges n to the limits whose Unit is unit, all or none. The limits by
-// identity use what has been given to Identify. Calls add up, and with an n of 0
-// Spend only checks that something is left. After a refusal the work must stop.
+// Spend charges n to the limits whose Unit is unit, all or none. Calls add up, and with
+// an n of 0 Spend only checks that something is left. After a refusal the work must stop.
+// An estimate stays spent until [Ticket.Settle] corrects it.
 //
-// An estimate stays spent unless [Ticket.Settle] corrects it.
+// It refuses as [Uncharged] if a limit of the unit is by an identity that Identify has not
+// been given, or if the route meters other units and no limit has this one.
 func (t Ticket) Spend(unit string, n int) Decision { return decision(request.Ticket(t).Spend(unit, n)) }
 
 // Settle replaces what the request has spent of a unit, if anything, with the
@@ -20,8 +21,8 @@ func (t Ticket) Spend(unit string, n int) Decision { return decision(request.Tic
 // Done too. Only its first call counts, until the next Spend.
 func (t Ticket) Settle(unit string, actual int) { request.Ticket(t).Settle(unit, actual) }
 
-// Refund gives back what the request has cost its limits by identity, as when a
-// later limit has refused it or the server has failed it. What it has cost the
+// Refund gives back what the request has cost its limits by identity, as when
+// the server has failed it. What it has cost the
 // limits by source stays spent, so that such requests are not free to send.
 func (t Ticket) Refund() { request.Ticket(t).Refund() }
 

@@ -49,13 +49,9 @@ func TestTermsCountWhetherTheyComeFirstOrLater(t *testing.T) {
 		"cost": {acme.WithPlan("").WithCost(8), 7}, "plan and cost": {acme.WithPlan("pro").WithCost(8), 75},
 		"raised": {raise(700), 700}, "past the ceiling": {raise(5000), 900}, "a raise never lowers": {raise(100).WithPlan("pro"), 600},
 	} {
-		for _, await := range []bool{false, true} {
-			l := planned()
-			l.AwaitPlan = await
-			want(t, name+", at once", newRig(t, limits(l)).admitsInSteps(1000, c.id), c.want)
-			want(t, name+", later", newRig(t, limits(l)).admitsInSteps(1000, acme, c.id), c.want)
-			want(t, name+", repeated", newRig(t, limits(l)).admitsInSteps(1000, acme, c.id, c.id, acme), c.want)
-		}
+		want(t, name+", at once", newRig(t, limits(planned())).admitsInSteps(1000, c.id), c.want)
+		want(t, name+", later", newRig(t, limits(planned())).admitsInSteps(1000, acme, c.id), c.want)
+		want(t, name+", repeated", newRig(t, limits(planned())).admitsInSteps(1000, acme, c.id, c.id, acme), c.want)
 	}
 }
 
@@ -74,12 +70,28 @@ func TestAPlanThatHasEndedIsForgotten(t *testing.T) {
 	}
 }
 
-func TestWithAwaitPlanAnUpgradeTakesEffectWhileTheKeyIsSpent(t *testing.T) {
-	l := planned()
-	l.AwaitPlan = true
-	r := newRig(t, limits(l))
+func TestAnUpgradeTakesEffectWhileTheKeyIsSpent(t *testing.T) {
+	r := newRig(t, limits(planned()))
 	r.admitsInSteps(100, acme, acme.WithPlan(""))
 	want(t, "admitted", r.admitsInSteps(1000, acme, acme.WithPlan("pro")), 540)
+}
+
+func TestASuccessWithNoLookUpDoesNotLockAPlanOut(t *testing.T) {
+	r := newRig(t, limits(planned()))
+	r.admitsInSteps(100, acme, acme.WithPlan("pro"))
+	r.admitsInSteps(5, acme)
+	r.clock.Advance(time.Second)
+	want(t, "admitted", r.admitsInSteps(100, acme, acme.WithPlan("pro")), 100)
+}
+
+func TestAKeyWithNoPlanIsHeldToTheLimitBesideKeysWithOne(t *testing.T) {
+	r, other, admitted := newRig(t, limits(planned())), keying.ID("org", "other"), 0
+	for range 50 {
+		want(t, "with a plan", r.admitsInSteps(5, other, other.WithPlan("pro")), 5)
+		admitted += r.admitsInSteps(5, acme)
+		r.clock.Advance(time.Second)
+	}
+	want(t, "with none", admitted, 60)
 }
 
 func TestNamesThatMatchNothingAreCountedAndLoggedOnce(t *testing.T) {

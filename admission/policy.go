@@ -182,10 +182,7 @@ type Limit struct {
 	// Ceiling is the most that keying.Identity.WithRaised can raise the limit to.
 	Ceiling Plan `yaml:"ceiling"`
 
-	// AwaitPlan leaves the limit alone until an Identify says the identity's plan,
-	// which the application must then do for every request, if only with
-	// WithPlan(""). Without it, an identity that has no plan yet is charged on the
-	// one that a later Identify last gave it in this process, or else on none.
+	// AwaitPlan is ignored: every limit awaits a plan that comes late.
 	AwaitPlan bool `yaml:"await_plan"`
 
 	// For narrows a datagram limit to verified or to unverified peers.

@@ -169,7 +169,7 @@ func (r *resolver) limit(at string, l *Limit) *plan.Limit {
 	}
 	restated := &plan.Limit{
 		MaxKeys: l.MaxKeys,
-		Name:    l.Name, Key: r.key(at, l), Unit: l.Unit, Advertise: l.Advertise, AwaitPlan: l.AwaitPlan,
+		Name:    l.Name, Key: r.key(at, l), Unit: l.Unit, Advertise: l.Advertise,
 		Shadow:       fault.OneOf(r.List, at+".mode", cmp.Or(l.Mode, r.mode), Enforce, Shadow) == Shadow,
 		SkipVerified: l.For == UnverifiedPeers, SkipUnverified: l.For == VerifiedPeers,
 		Shared: l.Scope == Shared, FailOpen: l.Outage == FailOpen, FailClosed: l.Outage == FailClosed,

@@ -37,7 +37,7 @@ func (t Ticket) Needs() Needs {
 // Identify runs the identity stage: it charges the limits of the identities
 // given, all or none. Calls add up, and charge each limit once, for the first
 // value given under its name. Giving that value again with a plan or a cost
-// corrects its charge. After a refusal the work must stop, and Done is
+// corrects its charge. A refusal gives back what earlier calls cost. After it the work must stop, and Done is
 // still due.
 func (t Ticket) Identify(ids ...keying.Identity) Decision {
 	return decision(request.Ticket(t).Identify(ids))
@@ -47,7 +47,8 @@ func (t Ticket) Identify(ids ...keying.Identity) Decision {
 // that learn the route after the policy's Limits were charged. It screens the
 // request and charges the route's source limits, except those charged already,
 // which keep the cost that they were charged.
-// The limits by identity of the routes left behind still apply.
+// The limits by identity of the routes left behind still apply, and the new
+// route's are charged with the identities given so far.
 //
 // The ticket must come from a request with Keep; the one returned is the same
 // ticket, with the new route's Needs. After a refusal the work must stop, and

@@ -28,8 +28,9 @@ type call struct {
 	route *Route
 
 	refusal  atomic.Pointer[refusal] // the latest since admission
-	answered atomic.Bool             // its stream has sent a message
+	answered atomic.Bool             // it has a response, or its stream has sent a message
 	early    atomic.Bool             // admitted before decoding, and has yet to meet Unary
+	reserved atomic.Int64            // the bytes of a unary call's request
 }
 
 type callKey struct{}
@@ -62,11 +63,10 @@ func guardsOf(ctx context.Context) guard.Chain[*call] { return callOf(ctx).outwa
 func (c *call) Carried() (request.Ticket, *guard.Carrier) { return c.Ticket, &c.Carrier }
 
 // serve runs handle if the call is admitted, and settles the call by its error.
-// With keep, the call gets a ticket even if it holds nothing.
-func (g *Guard) serve(ctx context.Context, method string, keep bool, handle func(*call) error) error {
+func (g *Guard) serve(ctx context.Context, method string, handle func(*call) error) error {
 	r := g.core.Rules.Load()
 	c := &call{outer: callOf(ctx), guard: g, rules: r, route: r.Route(method)}
-	in := engine.Input{Addr: g.client(ctx, r), Route: c.route.Name, Endpoint: endpoint.Request{Name: method}, Keep: keep}
+	in := engine.Input{Addr: g.client(ctx, r), Route: c.route.Name, Endpoint: endpoint.Request{Name: method}, Class: engine.AsUnchecked, Keep: true}
 	var d engine.Decision
 	c.Context = ctx
 	c.Ticket, d = request.Admit(ctx, r.snapshot, &in, nil)
@@ -75,7 +75,11 @@ func (g *Guard) serve(ctx context.Context, method string, keep bool, handle func
 	if d.Admitted() {
 		d = c.identifyByMetadata()
 	}
+	if d.Admitted() && c.Ticket.Needs(engine.NeedIdentity) {
+		d = c.identifyAsTold()
+	}
 	if err := c.check(d); err != nil {
+		guardsOf(c).Undo()
 		c.refusal.Load().pushBack(ctx)
 		return err
 	}
@@ -120,7 +124,12 @@ func (c *call) finish(err error) error {
 		// Leaving before any answer is a failure, or a short deadline would make each
 		// guess free. After one, it is how streams usually end.
 		leftEarly := gone && !c.answered.Load()
-		c.Ticket.Judge(leftEarly || slices.Contains(c.route.FailureCodes, Code(code)))
+		fails := slices.Contains(c.route.FailureCodes, Code(code))
+		if isRejection := code == codes.Unauthenticated || code == codes.PermissionDenied; fails && isRejection {
+			c.Ticket.Reject()
+		} else {
+			c.Ticket.Judge(fails || leftEarly)
+		}
 	}
 	c.Ticket.Report(outcomeOf(code))
 	return err

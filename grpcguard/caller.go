@@ -35,7 +35,7 @@ func (g *Guard) client(ctx context.Context, r *rules) netip.Addr {
 func (c *call) identifyByMetadata() engine.Decision {
 	_, d := guard.ReadIdentities(c.rules.snapshot, c.Ticket, c.rules.readings[c.route.Name], func(src *Source) guard.Claim {
 		return readClaim(src, metadata.ValueFromIncomingContext(c.Context, src.Metadata))
-	})
+	}, nil)
 	return d
 }
 

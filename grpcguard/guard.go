@@ -25,6 +25,14 @@ type Route = grpcpolicy.Route
 // as its Bearer token.
 type Source = grpcpolicy.Source
 
+// A Preset is a ready-made [Route], lacking only its patterns.
+type Preset = grpcpolicy.Preset
+
+// Authentication lets an address fail 120 times a minute, its network 240 and its site 480,
+// in the limits ROUTE.failures, ROUTE.network and ROUTE.site. Any code that blames the client
+// is a failure, such as Unauthenticated, InvalidArgument or NotFound.
+const Authentication = grpcpolicy.Authentication
+
 // A Code is a status code in a policy, as in Code(codes.NotFound).
 type Code = grpcpolicy.Code
 

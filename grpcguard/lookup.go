@@ -22,6 +22,7 @@ func (g reader) Identity(name, sent string) (string, bool) {
 }
 
 func (g reader) Request(method string) (t engine.Trial, _ map[string]string, _ error) {
+	t.Class = engine.AsUnchecked
 	if !strings.HasPrefix(method, "/") || strings.Count(method, "/") != 2 {
 		return t, nil, errors.New("want a method such as /shop.Orders/Create")
 	}
@@ -30,6 +31,7 @@ func (g reader) Request(method string) (t engine.Trial, _ map[string]string, _ e
 }
 
 func (reader) OnRoute(name string) (t engine.Trial) {
+	t.Class = engine.AsUnchecked
 	t.Route = name
 	return t
 }

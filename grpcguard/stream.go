@@ -17,9 +17,6 @@ import (
 	"github.com/weir/weir/internal/plan"
 )
 
-// messages is the unit that each received message of a stream costs.
-const messages = "messages"
-
 // Stream is a [grpc.StreamServerInterceptor]. A stream is one call, and holds its
 // slots until its handler returns or calls [Release]. Under an auto limit it costs no
 // slot while it is idle, and counts as its method's work while it may yet end.
@@ -27,14 +24,14 @@ const messages = "messages"
 // Once a message has been refused, RecvMsg and SendMsg return the refusal, and the
 // stream ends with it whatever the handler returns.
 func (g *Guard) Stream(impl any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return g.serve(ss.Context(), info.FullMethod, !info.IsClientStream, func(c *call) error {
+	return g.serve(ss.Context(), info.FullMethod, func(c *call) error {
 		if c.route.Release {
 			c.Ticket.Release()
 		}
 		c.Ticket.Stream()
 		s := &stream{
 			ServerStream: ss, call: c, awaitsRequest: !info.IsClientStream,
-			countsMessages: c.Ticket.Meters(messages), countsBytes: c.Ticket.Meters(plan.Bytes),
+			countsMessages: c.Ticket.Meters(engine.Messages), countsBytes: c.Ticket.Meters(plan.Bytes),
 			receives: guard.NewUploadWait(c.Ticket), sends: guard.NewAnswerWait(c.Ticket),
 		}
 		err := handler(impl, s)
@@ -69,8 +66,8 @@ func (s *stream) RecvMsg(m any) error {
 		return err
 	}
 	if s.countsMessages {
-		d := s.call.Ticket.Spend(messages, 1)
-		s.call.Ticket.Settle(messages, -1) // final, so that a long stream keeps no list of estimates
+		d := s.call.Ticket.Reserve(engine.Messages, 1)
+		s.call.Ticket.Settle(engine.Messages, -1) // final, so that a long stream keeps no list of estimates
 		if err := s.check(d); err != nil {
 			return err
 		}

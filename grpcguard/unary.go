@@ -18,19 +18,48 @@ func (g *Guard) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, 
 			return handler(ctx, req)
 		}
 	}
-	err = g.serve(ctx, info.FullMethod, false, func(c *call) (err error) {
+	err = g.serve(ctx, info.FullMethod, func(c *call) (err error) {
+		if err := c.reserveBytes(req); err != nil {
+			return err
+		}
 		resp, err = handler(c, req)
-		c.settleBytes(req, resp)
+		c.conclude(resp, err)
 		return err
 	})
 	return resp, err
 }
 
-// settleBytes charges a unary call's messages afterwards, when its identities are
-// all known. A key that this leaves with nothing has its next call refused.
-func (c *call) settleBytes(req, resp any) {
+// reserveBytes charges a unary call's request before its work, so that calls at once
+// cannot overspend.
+func (c *call) reserveBytes(req any) error {
+	if !c.Ticket.Meters(plan.Bytes) {
+		return nil
+	}
+	size := c.guard.size(req)
+	c.reserved.Store(int64(size))
+	return c.check(c.Ticket.Reserve(plan.Bytes, size))
+}
+
+// reserveAgain charges it anew, to the identities and on the plans that are known now.
+func (c *call) reserveAgain() error {
+	size := int(c.reserved.Load())
+	if size == 0 {
+		return nil
+	}
+	c.Ticket.Settle(plan.Bytes, 0)
+	d := c.Ticket.Reserve(plan.Bytes, size)
+	if !d.Admitted() {
+		c.reserved.Store(0)
+	}
+	return c.check(d)
+}
+
+// conclude takes what a unary call's handler has returned. A key that the response leaves
+// with no bytes has its next call refused.
+func (c *call) conclude(resp any, err error) {
+	c.answered.Store(err == nil)
 	if c.Ticket.Meters(plan.Bytes) {
-		c.Ticket.Settle(plan.Bytes, c.guard.size(req)+c.guard.size(resp))
+		c.Ticket.Settle(plan.Bytes, int(c.reserved.Swap(0))+c.guard.size(resp))
 	}
 }
 
@@ -61,14 +90,15 @@ func (r registrar) RegisterService(desc *grpc.ServiceDesc, impl any) {
 
 func (g *Guard) wrapMethod(method string, next grpc.MethodHandler) grpc.MethodHandler {
 	return func(impl any, ctx context.Context, decode func(any) error, interceptor grpc.UnaryServerInterceptor) (resp any, err error) {
-		err = g.serve(ctx, method, true, func(c *call) (err error) {
-			var req any
+		err = g.serve(ctx, method, func(c *call) (err error) {
 			c.early.Store(true)
 			resp, err = next(impl, c, func(m any) error {
-				req = m
-				return c.receiveRequest(decode, m)
+				if err := c.receiveRequest(decode, m); err != nil {
+					return err
+				}
+				return c.reserveBytes(m)
 			}, interceptor)
-			c.settleBytes(req, resp)
+			c.conclude(resp, err)
 			return err
 		})
 		return resp, err

@@ -173,7 +173,7 @@ func TestAHandlersVerdictOutranksTheCode(t *testing.T) {
 
 func TestLeavingEarlyDoesNotMakeAGuessFree(t *testing.T) {
 	bothWays(t, twoFailures, func(t *testing.T, r *rig) {
-		r.handle = func(ctx context.Context) error { sleep(ctx, time.Minute); return nil }
+		r.handle = func(ctx context.Context) error { sleep(ctx, time.Minute); return ctx.Err() }
 		for range 2 {
 			ctx, cancel := context.WithCancel(r.with())
 			time.AfterFunc(time.Second, cancel)
@@ -248,7 +248,7 @@ func TestUnitsAreSpentAndSettled(t *testing.T) {
 }
 
 func TestAUnaryCallPaysForItsBytes(t *testing.T) {
-	bothWays(t, `limits: [{name: traffic, by: address, window: 3000/h, unit: bytes}]`, func(t *testing.T, r *rig) {
+	bothWays(t, `limits: [{name: traffic, by: address, window: 3100/h, unit: bytes}]`, func(t *testing.T, r *rig) {
 		for _, code := range []codes.Code{codes.OK, codes.OK, codes.ResourceExhausted} {
 			_, err := r.client.UnaryCall(r.with(), &pb.SimpleRequest{Payload: &pb.Payload{Body: make([]byte, 1000)}})
 			want(t, err, code)

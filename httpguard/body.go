@@ -46,6 +46,9 @@ var serverBody = sync.OnceValue(func() reflect.Type {
 // can be known without waiting or sending 100 Continue.
 func probe(r *http.Request) (unread, known bool) {
 	body := untimed(r.Body)
+	if ahead, ok := body.(*aheadBody); ok {
+		return false, ahead.isComplete()
+	}
 	if r.ContentLength <= 0 || reflect.TypeOf(body) != serverBody() {
 		return false, false
 	}

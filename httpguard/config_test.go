@@ -84,8 +84,8 @@ link normal 1048576 30s [401 403] false
 health isolated 1048576 30s [401 403] true
  health.address address request [5/s] 20 4
  health.total global request [] 0 1024
-authentication normal 1048576 30s [401 403] false
- authentication.failures address failure [120/m] 0 16
+authentication normal 1048576 30s [4xx] false
+ authentication.failures address failure [120/m] 0 0
  authentication.network network failure [240/m] 0 0
  authentication.site network failure [480/m] 0 0
 share normal 1048576 30s [401 403] false
@@ -101,10 +101,10 @@ share normal 1048576 30s [401 403] false
 }
 
 func FuzzStatus(f *testing.F) {
-	for _, seed := range []string{"401", "4xx", "4XX", "4", "+401", "401xx", "2xx", "600", ""} {
+	for _, seed := range []string{"401", "4xx", "4XX", "4", "+401", "401xx", "2xx", "1xx", "600", ""} {
 		f.Add(seed)
 	}
-	valid := map[string]bool{"3xx": true, "4xx": true, "5xx": true}
+	valid := map[string]bool{"2xx": true, "3xx": true, "4xx": true, "5xx": true}
 	for code := 200; code < 600; code++ {
 		valid[fmt.Sprint(code)] = true
 	}

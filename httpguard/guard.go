@@ -76,8 +76,16 @@ func (g *Guard) install(s *rules, snapshot *admission.Snapshot) {
 	s.planMetering()
 }
 
-func (g *Guard) mayUseReserves(r *http.Request, route string) bool {
-	return g.isCritical == nil || g.isCritical(r, route)
+func (g *Guard) classOf(r *http.Request, rt *route) engine.Class {
+	switch {
+	case rt.via != nil:
+		return engine.AsNormal
+	case !rt.critical || g.isCritical == nil:
+		return engine.AsUnchecked
+	case g.isCritical(r, rt.name):
+		return engine.AsItsRoute
+	}
+	return engine.AsNormal
 }
 
 // Gate returns the gate that makes the guard's decisions, for statistics and

@@ -84,6 +84,7 @@ func (g reader) trial(rt *route, r *http.Request) (t engine.Trial) {
 	for _, via := range rt.via {
 		t.Via = append(t.Via, via.name)
 	}
+	t.Class = engine.AsUnchecked
 	if rt.via != nil || g.isCritical != nil {
 		t.Class = engine.AsNormal
 	}

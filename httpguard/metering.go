@@ -62,11 +62,13 @@ func (s *rules) meteringOf(rt *route) *metering {
 func (m *metering) countsBytes() bool { return m != nil && m.piece > 0 }
 
 // meter does what m asks for before the handler, and reports whether that may run.
-func (v *visit) meter(w http.ResponseWriter, m *metering) bool {
+func (v *visit) meter(w http.ResponseWriter, m *metering, beforeWait func()) bool {
 	if m.reads != nil {
 		ids, d := guard.ReadIdentities(v.rules.snapshot, v.Ticket, m.reads, func(src *Source) guard.Claim {
-			return src.read(&v.request, v.route, v.rules.patterns.Ignores)
-		})
+			claim := src.read(&v.request, v.route, v.rules.patterns.Ignores)
+			claim.IsTarget = src.BasicUser || v.route.fails(http.StatusOK)
+			return claim
+		}, beforeWait)
 		if v.owner.read != nil {
 			ids = slices.Concat(*v.owner.read, ids)
 		}
@@ -91,16 +93,6 @@ func (v *visit) identityRead(name string) (_ keying.Identity, ok bool) {
 		}
 	}
 	return keying.Identity{}, false
-}
-
-// checkAgainstRead warns if the application and the policy disagree about a value.
-func (v *visit) checkAgainstRead(ids []keying.Identity) {
-	for i := range ids {
-		if read, ok := v.identityRead(ids[i].Name()); ok && read.Key() != ids[i].Key() {
-			v.warnOnce("weir: Identify was given another value than the guard has read from the request, so it and its plan were ignored; "+
-				"start from httpguard.IdentityOf, or give the two identities different names", "identity", read.Name())
-		}
-	}
 }
 
 // advertises reports whether any limit of c asks for quota headers.

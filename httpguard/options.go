@@ -49,10 +49,10 @@ func WithEndpoint(name func(*http.Request) string) admission.Option {
 	return guardOption("WithEndpoint", func(s *settings) { s.endpoint = name })
 }
 
-// WithCriticalCheck lets a request for a critical route use the reserves only
-// if check passes; otherwise it is an ordinary request. Anybody can call a
-// critical URL, so without a check the reserves guard against overload but not
-// against an attacker. It runs before any limit: verify a MAC, look nothing up.
+// WithCriticalCheck makes a request for a critical route critical only if check passes,
+// and then it goes before all others. Anybody can call a critical URL, so with no check
+// such requests get their reserve, and beyond it compete like the rest. check runs before
+// any limit: verify a MAC, look nothing up.
 func WithCriticalCheck(check func(r *http.Request, route string) bool) admission.Option {
 	return guardOption("WithCriticalCheck", func(s *settings) { s.isCritical = check })
 }

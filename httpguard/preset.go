@@ -2,13 +2,14 @@ package httpguard
 
 import (
 	"cmp"
-	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/guard"
 )
 
 // A Preset is a ready-made [Route], lacking only its patterns. Its limits are
@@ -36,8 +37,10 @@ const (
 	// second with a burst of 20, and 4 in flight.
 	Health Preset = "health"
 
-	// Authentication lets an address fail 120 times a minute, and have 16
-	// attempts awaiting their verdict.
+	// Authentication lets an address fail 120 times a minute, and any 4xx is a failure.
+	// A route whose patterns are all POSTs is taken for a login form, where every attempt
+	// is one until the handler calls [Succeed]. It is not if it has a limit by a
+	// credential that the guard reads from a header.
 	Authentication Preset = "authentication"
 
 	// Preflight is isolated and takes CORS preflights. An address gets 50 a
@@ -70,8 +73,7 @@ func (p Preset) route(name string) (_ Route, ok bool) {
 	case Health:
 		return Route{Class: admission.Isolated, Limits: limits(budget.PerSecond(5), 20, 4), CacheStatus: true}, true
 	case Authentication:
-		failures.Window, failures.Concurrency = budget.PerMinute(120), 16
-		return Route{Limits: []admission.Limit{failures}}, true
+		return Route{Limits: []admission.Limit{guard.AuthenticationLimit(name)}}, true
 	case Preflight:
 		return Route{Class: admission.Isolated, Limits: limits(budget.PerSecond(50), 200, 32), Preflight: true}, true
 	}
@@ -79,7 +81,7 @@ func (p Preset) route(name string) (_ Route, ok bool) {
 }
 
 // applyPreset changes nothing the second time, so a resolved Config resolves to itself.
-func (r *Route) applyPreset(at string, faults *fault.List) {
+func (r *Route) applyPreset(at string, c *Config, faults *fault.List) {
 	if r.Preset == "" {
 		return
 	}
@@ -91,37 +93,41 @@ func (r *Route) applyPreset(at string, faults *fault.List) {
 	}
 	r.Class, r.BodyTimeout = cmp.Or(r.Class, preset.Class), cmp.Or(r.BodyTimeout, preset.BodyTimeout)
 	r.CacheStatus, r.Preflight = r.CacheStatus || preset.CacheStatus, r.Preflight || preset.Preflight
+	if r.Preset == Authentication {
+		preset.FailureStatuses = r.failuresOfAuthentication(c)
+	}
 	if len(r.FailureStatuses) == 0 {
 		r.FailureStatuses = preset.FailureStatuses
 	}
-	r.addMissing(preset.Limits)
-	if i := slices.IndexFunc(r.Limits, func(l admission.Limit) bool { return l.Name == r.Name+".failures" }); i >= 0 {
-		r.addMissing(widened(r.Name, r.Limits[i]))
-	}
+	r.Limits = guard.WithPreset(r.Name, r.Limits, preset.Limits)
 }
 
-// addMissing leaves the route's own limits first, so that errors give their
-// places as written.
-func (r *Route) addMissing(limits []admission.Limit) {
-	r.Limits = slices.Concat(r.Limits, slices.DeleteFunc(limits, func(l admission.Limit) bool {
-		return slices.ContainsFunc(r.Limits, func(own admission.Limit) bool { return own.Name == l.Name })
-	}))
+// failuresOfAuthentication returns that preset's failure statuses. A login form answers a
+// wrong password with any status at all, and an API with a client error.
+func (r *Route) failuresOfAuthentication(c *Config) []Status {
+	isForm := len(r.Match) > 0 && !slices.ContainsFunc(r.Match, func(text string) bool { return !strings.HasPrefix(text, "POST") })
+	for name, src := range c.Identities {
+		isCredential := src.Bearer || src.BasicUser || src.Header != "" && name != "tenant"
+		isForm = isForm && !(isCredential && r.limitsBy(name, c))
+	}
+	if isForm {
+		return []Status{Any2xx, Any3xx, Any4xx, Any5xx}
+	}
+	others := slices.DeleteFunc(slices.Clone(c.FailureStatuses), func(s Status) bool { return s == Any4xx || Any4xx.covers(int(s)) })
+	return append([]Status{Any4xx}, others...)
 }
 
-// widened returns a failure budget by address as one by network and one by site.
-// Without them, one IPv6 /48 has 65,536 budgets to guess with.
-func widened(route string, l admission.Limit) []admission.Limit {
-	if l.By != admission.ByAddress || l.Charge != admission.ChargeFailure {
-		return nil
-	}
-	wider := func(name string, ipv4, ipv6, factor int) admission.Limit {
-		times := func(n int) int { return int(min(int64(factor)*int64(n), math.MaxInt32)) }
-		return admission.Limit{
-			Name: route + name, By: admission.ByNetwork, IPv4Prefix: ipv4, IPv6Prefix: ipv6, Charge: l.Charge,
-			Rate: budget.Rate{Count: times(l.Rate.Count), Per: l.Rate.Per}, Burst: times(l.Burst),
-			Window: budget.Rate{Count: times(l.Window.Count), Per: l.Window.Per},
-			Mode:   l.Mode, Scope: l.Scope, Outage: l.Outage,
+// limitsBy reports whether r has or uses a limit by the named identity.
+func (r *Route) limitsBy(identity string, c *Config) bool {
+	limits := slices.Clone(r.Limits)
+	for _, other := range append([]Route{{Limits: c.Limits}}, c.Routes...) {
+		for _, l := range other.Limits {
+			if slices.Contains(r.Use, l.Name) {
+				limits = append(limits, l)
+			}
 		}
 	}
-	return []admission.Limit{wider(".network", 24, 56, 2), wider(".site", 20, 48, 4)}
+	return slices.ContainsFunc(limits, func(l admission.Limit) bool {
+		return slices.Contains(strings.FieldsFunc(string(l.By), func(r rune) bool { return r == '+' || r == ' ' }), string(admission.ByIdentity(identity)))
+	})
 }

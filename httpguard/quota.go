@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/plan"
 	"github.com/weir/weir/internal/request"
 )
 
@@ -153,6 +154,7 @@ func (qh *quotaHeader) write(h http.Header, styles quotaStyles, wait time.Durati
 		b = appendItem(b, q.Limit, left, q.Remaining, window, seconds(cmp.Or(wait, s.untilMore(&q.Quota))))
 		ends[3] = len(b)
 		b = appendItem(b, q.Limit, "q", q.Size, "w", max(seconds(q.Period), 1))
+		b = s.appendUnit(b, q.Limit)
 	}
 	all, v := string(b), &qh.values
 	if setsX {
@@ -170,6 +172,18 @@ func appendItem(b []byte, name, countKey string, count int, timeKey string, seco
 	b = append(append(append(b, '"'), name...), '"', ';')
 	b = strconv.AppendInt(append(append(b, countKey...), '='), int64(count), 10)
 	return strconv.AppendInt(append(append(append(b, ';'), timeKey...), '='), seconds, 10)
+}
+
+// appendUnit appends what a limit counts, since a policy without that counts requests.
+func (s *rules) appendUnit(b []byte, limit string) []byte {
+	switch l := s.snapshot.Limit(limit); {
+	case l == nil || l.Unit == "":
+		return b
+	case l.Unit == plan.Bytes:
+		return append(b, `;qu="content-bytes"`...)
+	default:
+		return append(append(append(b, `;qu="`...), l.Unit...), '"')
+	}
 }
 
 // untilMore returns the time until the client has more of its quota than now.

@@ -73,3 +73,24 @@ func TestPartOfAnotherSetOfQuotaHeadersIsDropped(t *testing.T) {
 	}))).want(200, "GET /").header
 	equal(t, "X-RateLimit-Limit", fmt.Sprint(h.Values("X-RateLimit-Limit")), "[9]")
 }
+
+func TestAProxiedUpgradeHasOneSetOfQuotaHeaders(t *testing.T) {
+	upstream := onSocket(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		conn, _, _ := w.(http.Hijacker).Hijack()
+		defer conn.Close()
+		fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: chat\r\nX-RateLimit-Limit: %s\r\nX-RateLimit-Remaining: %[1]s\r\n\r\n", r.URL.RawQuery)
+	}))
+	for theirs, want := range map[string]string{"5": "[5] [5] []", "500": "[100] [99] [address]"} {
+		s := onSocket(t, httpguard.Limit(100, time.Minute, silent)(httputil.NewSingleHostReverseProxy(must(url.Parse(upstream.URL)))))
+		h := s.dial("GET /?" + theirs + " HTTP/1.1\nHost: x\nConnection: Upgrade\nUpgrade: chat\n\n").answer().header
+		equal(t, "beside "+theirs, fmt.Sprint(h.Values("X-RateLimit-Limit"), h.Values("X-RateLimit-Remaining"), h.Values("X-RateLimit-Policy")), want)
+	}
+}
+
+func TestAnIETFPolicySaysWhatItCounts(t *testing.T) {
+	for unit, want := range map[string]string{"bytes": "content-bytes", "tokens": "tokens"} {
+		g := newRig(t, policy(t, `quota_headers: [ietf-draft-11], limits: [{name: b, by: address, window: 1MiB/d, unit: `+unit+`, advertise: true}]`))
+		a := inMemory(t, g.Wrap(complete)).want(200, "GET /?estimate=1&actual=1")
+		equal(t, unit, a.header.Get("RateLimit-Policy"), `"b";q=1048576;w=86400;qu="`+want+`"`)
+	}
+}

@@ -74,9 +74,6 @@ func TestRecipeBasicChallengesAndSlowLogins(t *testing.T) {
 		}
 		s := inMemory(t, must(httpguard.New(c, silent)).Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			user, password, given := r.BasicAuth()
-			if !given {
-				httpguard.Succeed(r) // a challenge is no guess
-			}
 			if !given || !verify(user, password) {
 				w.Header().Set("WWW-Authenticate", `Basic realm="api"`)
 				w.WriteHeader(http.StatusUnauthorized)

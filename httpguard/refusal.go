@@ -14,8 +14,8 @@ import (
 // client's, and is safe to show and to log.
 type Refusal struct {
 	// Status is 429 for a client over a limit, 503 when the server cannot take
-	// the work, 403 for a denied address, 413 for a body over the cap and 400 for
-	// an identity that cannot be read.
+	// the work, 403 for a denied address, 413 for a body over the cap, 400 for an
+	// identity that cannot be read and 500 for a mistake of the program's.
 	Status int
 
 	// Reason's String is the problem body's code, which never changes.
@@ -44,7 +44,7 @@ func statusOf(reason admission.Reason) int {
 		return http.StatusBadRequest
 	case admission.TimedOut:
 		return http.StatusRequestTimeout
-	case admission.UnknownRoute:
+	case admission.UnknownRoute, admission.Uncharged:
 		return http.StatusInternalServerError
 	}
 	return http.StatusServiceUnavailable // overload, a global cap, a full table, the brake, a store that is down

@@ -29,7 +29,9 @@ func TestRetryAfterIsExactAndRoundedUp(t *testing.T) {
 
 func TestRetryAfterIsBounded(t *testing.T) {
 	monthly := admission.Limit{Name: "monthly", By: admission.ByAddress, Window: budget.Rate{Count: 1, Per: 720 * time.Hour}}
-	s := inMemory(t, newRig(t, shared(monthly)).Wrap(echoStatus))
+	c := shared(monthly)
+	c.StateFile = admission.NoStateFile
+	s := inMemory(t, newRig(t, c).Wrap(echoStatus))
 	s.want(200, "GET /")
 	equal(t, "Retry-After", s.want(429, "GET /").header.Get("Retry-After"), "86400")
 }

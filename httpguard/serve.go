@@ -38,16 +38,22 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	}
 	in.Keep = movable || watchBody || rt.via != nil || m != nil || s.snapshot.Shadowed()
 	in.Measure, in.Priority = s.headers != 0, s.priorityOf(r)
-	if rt.via != nil || rt.critical && !s.guard.mayUseReserves(r, rt.name) {
-		in.Class = engine.AsNormal
-	}
+	in.Class = s.guard.classOf(r, rt)
 
 	if rt.via != nil && rt.cost > 1 {
 		in.Cost = rt.cost
 	}
 
 	var quota engine.Measured
-	ticket, d := request.Admit(r.Context(), s.snapshot, &in, &quota)
+	var ahead *aheadBody
+	ticket, d := request.AdmitOrYield(r.Context(), s.snapshot, &in, &quota, func() { ahead = readAhead(w, r, r.Body) })
+	if ahead != nil {
+		defer ahead.stop(w.Header())
+		copied := *r // the server needs its own body
+		copied.Body = ahead
+		defer copyBack(r, &copied)
+		r, watchBody = &copied, needsWatching(w, &copied, rt, true) // a standing deadline could outlast the body
+	}
 	for _, via := range rt.via {
 		if d.Admitted() {
 			ticket, d = ticket.Enter(via.name)
@@ -63,7 +69,7 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		setBodyDeadline(w, r, rt.bodyTimeout)
 	}
 	switch {
-	case ticket != (request.Ticket{}) || rt.health != nil || rt.writeTimeout != unlimited:
+	case ticket != (request.Ticket{}) || watchBody || rt.health != nil || rt.writeTimeout != unlimited:
 		v := s.newVisit(w, r, rt, ticket)
 		if s.headers != 0 {
 			v.writer.quota = &quotaHeader{rules: s, measured: quota, isDue: true}
@@ -113,9 +119,12 @@ func (v *visit) enter(w http.ResponseWriter, r *http.Request, next http.Handler,
 func (s *rules) turnAway(w http.ResponseWriter, r *http.Request, next http.Handler, rt *route, d engine.Decision, q engine.Measured) {
 	if d.Limit != "" && rt.cacheable(r) {
 		rt.health.serve(s.guard, w, r, next)
-	} else {
-		s.refuse(w, r, rt, d, q)
+		return
 	}
+	if visitOf(r) != nil {
+		guardsOf(r).Undo()
+	}
+	s.refuse(w, r, rt, d, q)
 }
 
 func (s *rules) noteUntrusted() {

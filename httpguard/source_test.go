@@ -117,8 +117,13 @@ func TestAPlanCorrectsWhatTheGuardHasRead(t *testing.T) {
 		equal(t, "quota", quotaOf(s.want(200, "GET /", header("K", "k"))), "499/600 calls")
 	}
 	equal(t, "log", log.String(), "")
-	inMemory(t, newRig(t, c, logTo(&log)).Wrap(identifyTwice(aKey))).admitted(3, "GET /", header("K", "another"))
-	equal(t, "warnings of another value", strings.Count(log.String(), "IdentityOf"), 1)
+}
+
+func TestAnotherValueThanTheGuardHasReadIsChargedToo(t *testing.T) {
+	s := inMemory(t, newRig(t, policy(t, `identities: {key: {header: K}}, limits: [{name: l, by: identity.key, window: 2/m}]`)).Wrap(identifyTwice(aKey)))
+	for i, status := range []int{200, 200, 429} {
+		s.want(status, "GET /", header("K", strings.Repeat("invented", i+1)))
+	}
 }
 
 func TestABadSourceIsAFault(t *testing.T) {

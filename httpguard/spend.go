@@ -10,13 +10,14 @@ import (
 	"github.com/weir/weir/keying"
 )
 
-// Spend charges n to the limits of a unit, in every guard that r has passed, and in
-// each all or none. If it returns false the handler must return. It has then written
-// the refusal, unless the response had begun. Calls add up, and with an n of 0 Spend
-// only checks that something is left. The limits by identity need theirs first.
+// Spend charges n to the limits of a unit, in every guard that r has passed, all or
+// none. If it returns false the handler must return. It has then written the refusal,
+// unless the response had begun. Calls add up, and with an n of 0 Spend only checks that
+// something is left. An estimate stays spent until [Settle] corrects it.
 //
-// An estimate stays spent unless [Settle] corrects it. If r meets no limit of the
-// unit, Spend returns true, and logs that once.
+// Two mistakes are refused with 500, and logged once: a limit of the unit is by an identity
+// that [Identify] has not supplied, or the route meters other units and no limit has this
+// one. On a route that meters nothing, and with no guard, Spend returns true.
 func Spend(w http.ResponseWriter, r *http.Request, unit string, n int) bool {
 	checkUnit(r, unit)
 	refuser, d := guardsOf(r).Spend(unit, n)
@@ -35,15 +36,20 @@ func Settle(r *http.Request, unit string, actual int) {
 }
 
 func checkUnit(r *http.Request, unit string) {
+	for v := range guardsOf(r) {
+		if rt := v.Ticket.MeteredRoute(); rt != nil && rt.ExpectsSpending() && !rt.Snapshot().HasUnit(unit) {
+			return // the guard says so itself
+		}
+	}
 	if !guardsOf(r).Meters(unit) {
 		visitOf(r).warnOnce("weir: Spend or Settle charged nothing, since the request has met no limit of this unit; "+
 			"check the unit's name and the route's limits, and that the request's context comes from the guard's", "unit", unit[:min(len(unit), 64)])
 	}
 }
 
-// Refund gives back what r has cost its limits by identity, as when a later
-// [Identify] has refused it or the server has failed it. What it has cost the other
-// limits stays spent, so that such requests are not free to send. For a unit, use
+// Refund gives back what r has cost its limits by identity, as when the server has
+// failed it. What it has cost the other limits
+// stays spent, so that such requests are not free to send. For a unit, use
 // [Settle]. Call Refund before the handler returns.
 func Refund(r *http.Request) { guardsOf(r).Refund() }
 

@@ -103,7 +103,10 @@ func TestSpendChargesEachGuardOnce(t *testing.T) {
 }
 
 func TestASpendThatChargesNothingIsLoggedOnce(t *testing.T) {
-	for _, section := range []string{"", "limits: [{name: l, by: address, window: 9/m, unit: token}]"} {
+	for _, section := range []string{
+		"", "limits: [{name: l, by: address, window: 9/m, unit: token, mode: shadow}]", "limits: [{name: l, by: address, window: 9MiB/m, unit: bytes}]",
+		"limits: [{name: l, by: address, window: 9/m, unit: pages}], routes: [{name: other, match: [/other], limits: [" + tokenLimit + "]}]",
+	} {
 		var log strings.Builder
 		equal(t, "admitted", inMemory(t, newRig(t, policy(t, section), logTo(&log)).Wrap(complete)).admitted(3, "GET /?estimate=1&actual=1"), 3)
 		equal(t, "log lines", strings.Count(log.String(), "unit=tokens"), 1)
@@ -134,16 +137,14 @@ func TestALaterPlanOrCostCorrectsTheChargeAndTheHeaders(t *testing.T) {
 	equal(t, "in two guards", quotaOf(twice.want(200, "GET /")), "599/600 calls")
 }
 
-func TestRefundGivesBackWhatALaterRefusalWasted(t *testing.T) {
-	g := newRig(t, policy(t, `limits: [{name: key, by: identity.key, window: 10/d}, {name: tenant, by: identity.tenant, window: 1/d}, {name: ip, by: address, window: 99/d}]`))
+func TestRefundGivesBackWhatTheServerHasWasted(t *testing.T) {
+	g := newRig(t, policy(t, `limits: [{name: key, by: identity.key, window: 10/d}, {name: ip, by: address, window: 99/d}]`))
 	s := inMemory(t, g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if httpguard.Identify(w, r, aKey) && !httpguard.Identify(w, r, keying.ID("tenant", "acme")) {
-			httpguard.Refund(r)
-		}
+		httpguard.Identify(w, r, aKey)
+		httpguard.Refund(r)
 	})))
-	equal(t, "admitted", s.admitted(10, "GET /"), 1)
-	equal(t, "the key has left", must(g.Gate().Peek("key", g.Client(request("GET /")), aKey)).Remaining, 9)
-	equal(t, "the address has left", g.left("ip", client), 89)
+	equal(t, "admitted", s.admitted(20, "GET /"), 20)
+	equal(t, "the address has left", g.left("ip", client), 79)
 }
 
 func TestASlidingLimitHoldsWhereWindowsMeet(t *testing.T) {
@@ -160,7 +161,9 @@ func TestASlidingLimitHoldsWhereWindowsMeet(t *testing.T) {
 }
 
 func TestTheBodyGivesAWaitOfOverADay(t *testing.T) {
-	g := newRig(t, shared(admission.Limit{Name: "weekly", By: admission.ByAddress, Window: budget.Rate{Count: 1, Per: 7 * 24 * time.Hour}}))
+	c := shared(admission.Limit{Name: "weekly", By: admission.ByAddress, Window: budget.Rate{Count: 1, Per: 7 * 24 * time.Hour}})
+	c.StateFile = admission.NoStateFile
+	g := newRig(t, c)
 	s := inMemory(t, g.Wrap(echoStatus))
 	s.want(200, "GET /")
 	a := s.want(429, "GET /")

@@ -12,14 +12,15 @@ type Status int
 
 // The classes of status that can be failures.
 const (
+	Any2xx Status = 2
 	Any3xx Status = 3
 	Any4xx Status = 4
 	Any5xx Status = 5
 )
 
-const wantStatus = "want a status from 200 to 599, or 3xx, 4xx or 5xx"
+const wantStatus = "want a status from 200 to 599, or 2xx, 3xx, 4xx or 5xx"
 
-func (s Status) isClass() bool { return Any3xx <= s && s <= Any5xx }
+func (s Status) isClass() bool { return Any2xx <= s && s <= Any5xx }
 
 func (s Status) valid() bool { return s.isClass() || 200 <= s && s <= 599 }
 

@@ -108,6 +108,7 @@ func (v *visit) serve(r *http.Request, next http.Handler, m *metering, watchBody
 	if v.route.health != nil {
 		v.health = new(v.rules.guard.healthState())
 	}
+	var ahead *aheadBody
 	panicked := true
 	defer func() {
 		if watchBody {
@@ -115,9 +116,21 @@ func (v *visit) serve(r *http.Request, next http.Handler, m *metering, watchBody
 		}
 		copyBack(r, &v.request)
 		v.returned(panicked)
+		if ahead != nil {
+			ahead.stop(v.writer.Header())
+		}
 	}()
 	w := v.writer.exposed()
-	if m == nil || v.meter(w, m) {
+	mayRun := m == nil || v.meter(w, m, func() {
+		ahead = readAhead(w, r, v.request.Body)
+		if ahead != nil {
+			v.request.Body = ahead
+		}
+	})
+	if mayRun && v.Ticket.Needs(engine.NeedIdentity) {
+		mayRun = v.identifyAsTold(w)
+	}
+	if mayRun {
 		next.ServeHTTP(w, &v.request)
 	}
 	if v.writer.flow != nil {
@@ -155,6 +168,7 @@ func (v *visit) returned(panicked bool) {
 		v.awaitStatus()
 		return
 	default:
+		v.judge(0)
 		v.respond(http.StatusOK)
 	}
 	v.phase.Store(finished)
@@ -205,12 +219,22 @@ func (v *visit) respond(status int) {
 	}
 }
 
-// judge gives the verdict on whatever holds the handler has left open. A client
-// that has gone has failed whatever the status, or hanging up during each guess
-// would make it free.
+// judge gives the verdict on whatever holds the handler has left open. If the client has
+// gone, only an answer says that its attempt was good, or hanging up during each guess
+// would make that free. The status is 0 if the handler has written none.
 func (v *visit) judge(status int) {
-	if v.Ticket.Needs(engine.NeedVerdict) {
-		v.Ticket.Judge(v.route.fails(status) || v.phase.Load() == handling && v.clientGone())
+	if !v.Ticket.Needs(engine.NeedVerdict) {
+		return
+	}
+	isRejection := status == http.StatusUnauthorized || status == http.StatusForbidden
+	isAnswer := status != 0 && status < http.StatusBadRequest
+	switch fails := v.route.fails(cmp.Or(status, http.StatusOK)); {
+	case status == http.StatusUnauthorized && v.isChallenge():
+		v.Ticket.Judge(false)
+	case fails && isRejection:
+		v.Ticket.Reject()
+	default:
+		v.Ticket.Judge(fails || !isAnswer && v.phase.Load() == handling && v.clientGone())
 	}
 }
 
@@ -251,6 +275,7 @@ func (v *visit) conclude(w http.ResponseWriter, r *http.Request, d engine.Decisi
 	case visitOf(r).answered():
 		guardsOf(r).Judge(false)
 	default:
+		guardsOf(r).Undo()
 		v.rules.refuse(w, r, v.route, d, v.Ticket.Quota())
 	}
 	return d.Admitted()

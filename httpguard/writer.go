@@ -97,6 +97,17 @@ func (w *writer) begin(status int) {
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
+// Header leaves one set of quota headers after a hijack. A reverse proxy adds its
+// upstream's only then, and asks for the header again to write the 101 itself.
+func (w *writer) Header() http.Header {
+	h := w.ResponseWriter.Header()
+	if w.quota != nil && w.finalStatus() == http.StatusSwitchingProtocols {
+		keepTightest(h, xFamily)
+		keepTightest(h, ietfFamily)
+	}
+	return h
+}
+
 func (w *writer) WriteHeader(status int) {
 	if w.flow != nil && w.flow.beforeHeader(status) != nil {
 		return

@@ -266,21 +266,25 @@ func TestAPlanOrACostThatComesLate(t *testing.T) {
 	eachKindInWorld(t, 10, func(t *testing.T, w *world, l admission.Limit) {
 		w.trip = 2 * time.Millisecond
 		l.Plans = map[string]admission.Plan{"pro": planOf(l, 30), "all": planOf(l, budget.None)}
-		for _, l.AwaitPlan = range []bool{false, true} {
-			fleet := []*instance{w.instance(l), w.instance(l)}
-			for plan, want := range map[string]int{"": 5, "pro": 15, "all": 40} {
-				id, got := keying.ID("key", fmt.Sprint(plan, l.AwaitPlan)), 0
-				for i := range 40 {
-					ticket, _ := fleet[i%2].Admit(admission.Request{Addr: alice})
-					if ticket.Identify(id).Admitted() && ticket.Identify(id.WithPlan(plan).WithCost(2)).Admitted() {
-						got++
-					}
-					ticket.Done()
-					pass(100 * time.Millisecond)
+		fleet := []*instance{w.instance(l), w.instance(l)}
+		calls := func(n int, plan string, on func(i int) *instance) (admitted int) {
+			id := keying.ID("key", plan)
+			for i := range n {
+				ticket, _ := on(i).Admit(admission.Request{Addr: alice})
+				if ticket.Identify(id).Admitted() && ticket.Identify(id.WithPlan(plan).WithCost(2)).Admitted() {
+					admitted++
 				}
-				if got != want {
-					t.Errorf("plan %q, await_plan %v: admitted %d, want %d", plan, l.AwaitPlan, got, want)
-				}
+				ticket.Done()
+				pass(100 * time.Millisecond)
+			}
+			return admitted
+		}
+		for plan, want := range map[string]int{"": 5, "pro": 15, "all": 40} {
+			got := calls(10, plan, func(i int) *instance { return fleet[i%2] })
+			fresh := w.instance(l) // by now a pro key has spent more than the limit's own numbers
+			got += calls(30, plan, func(int) *instance { return fresh })
+			if got != want {
+				t.Errorf("plan %q: admitted %d, want %d", plan, got, want)
 			}
 		}
 	})

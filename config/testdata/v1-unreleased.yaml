@@ -9,3 +9,4 @@ http:
 grpc:
   routes:
     - {name: apart, match: [/shop.Open/Ask], inherit: false}
+    - {preset: authentication, match: [/shop.Accounts/]}

@@ -1,7 +1,8 @@
 // Package brake is the part of admission.Brake that requests meet: whether new
 // work may start, and the cancelling of work that is running.
 //
-// A scope is a tenant's name, or "" for everybody.
+// A scope is a tenant's name, or "" for everybody. Requests are matched by the name's key,
+// since a guard keeps no more than that of what it reads.
 package brake
 
 import (
@@ -11,11 +12,12 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/overload"
+	"github.com/weir/weir/keying"
 )
 
 // A Switch holds the engaged brakes. The zero Switch has none.
 type Switch struct {
-	engaged atomic.Pointer[Scopes] // nil while there are none
+	engaged atomic.Pointer[keyedScopes] // nil while there are none
 	latest  atomic.Pointer[stop]
 	changed overload.Signal
 
@@ -27,16 +29,28 @@ type Switch struct {
 // cancelled, or to nil if that may finish.
 type Scopes map[string]error
 
+// keyedScopes are Scopes by their keys.
+type keyedScopes map[keying.Key]error
+
+var everybody keying.Key
+
+func keyOf(scope string) keying.Key {
+	if scope == "" {
+		return everybody
+	}
+	return keying.ID("", scope).Key()
+}
+
 // A stop is a link in the history of stops. Work remembers the latest link when
 // it begins, and so can learn later of a stop that has since been released.
 // Links that no work remembers are collected.
 type stop struct {
-	scope string
+	scope keying.Key
 	cause error
 	next  atomic.Pointer[stop]
 }
 
-func (s *Switch) scopes() Scopes {
+func (s *Switch) scopes() keyedScopes {
 	if engaged := s.engaged.Load(); engaged != nil {
 		return *engaged
 	}
@@ -53,11 +67,19 @@ func (s *Switch) lastStop() *stop {
 // Refuses reports whether the global brake or the tenant's refuses a request.
 // One that belongs to running work is refused only by a stop.
 func (s *Switch) Refuses(tenant string, running bool) bool {
+	return s.IsEngaged() && s.RefusesKey(keyOf(tenant), running)
+}
+
+// IsEngaged reports whether any brake is. A nil Switch has none.
+func (s *Switch) IsEngaged() bool { return s != nil && s.engaged.Load() != nil }
+
+// RefusesKey is Refuses for the key of a tenant's identity.
+func (s *Switch) RefusesKey(tenant keying.Key, running bool) bool {
 	scopes := s.scopes()
 	if scopes == nil {
 		return false
 	}
-	all, forAll := scopes[""]
+	all, forAll := scopes[everybody]
 	own, forTenant := scopes[tenant]
 	if running {
 		return all != nil || own != nil
@@ -82,10 +104,14 @@ func (s *Switch) Set(engaged, stops Scopes) {
 	if len(engaged) == 0 {
 		s.engaged.Store(nil)
 	} else {
-		s.engaged.Store(&engaged)
+		keyed := make(keyedScopes, len(engaged))
+		for scope, cause := range engaged {
+			keyed[keyOf(scope)] = cause
+		}
+		s.engaged.Store(&keyed)
 	}
 	for scope, cause := range stops {
-		link := &stop{scope: scope, cause: cause}
+		link := &stop{scope: keyOf(scope), cause: cause}
 		s.lastStop().next.Store(link)
 		s.latest.Store(link)
 	}
@@ -107,18 +133,21 @@ type Work struct {
 }
 
 type follow struct {
-	scope string
+	scope keying.Key
 	since *stop
 }
 
 // Begin puts the work under the global brake of s.
 func (w *Work) Begin(s *Switch) {
 	w.brake, w.exempt = s, false
-	w.follows = append(w.follows[:0], follow{"", s.lastStop()})
+	w.follows = append(w.follows[:0], follow{everybody, s.lastStop()})
 }
 
 // Follow puts the work under a tenant's brake too.
-func (w *Work) Follow(tenant string) {
+func (w *Work) Follow(tenant string) { w.FollowKey(keyOf(tenant)) }
+
+// FollowKey is Follow for the key of a tenant's identity.
+func (w *Work) FollowKey(tenant keying.Key) {
 	w.change(func() {
 		if !slices.ContainsFunc(w.follows, func(f follow) bool { return f.scope == tenant }) {
 			w.follows = append(w.follows, follow{tenant, w.brake.lastStop()})

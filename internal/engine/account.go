@@ -40,6 +40,7 @@ const (
 	AsItsRoute Class = iota
 	AsNormal
 	AsCritical
+	AsUnchecked // as its route, which anybody may call
 )
 
 // An Account is what one request has been charged. It is not safe for concurrent use.
@@ -50,6 +51,7 @@ type Account struct {
 	Queued   bool // it has had to wait for an auto slot
 	Measured Measured
 
+	asks    bool // the application for its key's terms, on behalf of others too
 	charges []charge
 	spare   []charge // for a later stage's list
 }
@@ -63,7 +65,7 @@ type Measured struct {
 // Open makes a the account of a new request. It keeps the memory of the last.
 func (a *Account) Open(rt *Route, in *Input) {
 	a.Input, a.Route = *in, rt
-	a.Fate, a.Queued, a.Measured.Size = Fate(OK), false, 0
+	a.Fate, a.Queued, a.asks, a.Measured.Size = Fate(OK), false, false, 0
 	a.charges = a.charges[:0]
 	if in.Quota != nil {
 		a.Measured.Quota = *in.Quota
@@ -83,7 +85,7 @@ func (a *Account) Importance() overload.Class {
 		priority = a.Route.Priority
 	}
 	switch {
-	case a.Class == AsCritical, a.Class == AsItsRoute && a.Route.Critical:
+	case a.Class == AsCritical, a.Class != AsNormal && a.Route.Critical:
 		return overload.Critical
 	case priority == keying.PriorityHigh, a.Verified && a.Route.Engine().Datagrams:
 		return overload.High
@@ -146,7 +148,7 @@ func (a *Account) Close(end overload.End) {
 	for i := range a.charges {
 		c := &a.charges[i]
 		c.settle(e, !refused && c.limit.Spec.Failures(), end)
-		if c.terms != termsGiven {
+		if c.terms == termsGuessed || c.terms == termsAwaited {
 			a.noTermsCame(c, end)
 		}
 	}
@@ -156,15 +158,35 @@ func (a *Account) Close(end overload.End) {
 
 // Refund gives back what the request itself has cost its limits by identity.
 func (a *Account) Refund() {
+	a.Undo()
+	a.measureAgain()
+}
+
+// Undo is Refund for a request that has been refused, whose quota describes the refusal.
+func (a *Account) Undo() { a.refund(func(*Limit) bool { return true }) }
+
+// RefundClaims is Refund for the limits by the named identities, provided that a failure
+// budget by source is there to bound the requests that this makes free.
+func (a *Account) RefundClaims(names []string) {
+	isBounded := slices.ContainsFunc(a.charges, func(c charge) bool {
+		isHeld := c.local&keyHeld != 0 || c.store == takenAndHeld
+		return isHeld && !c.shadow && c.limit.Spec.Failures() && c.limit.Key.BySource()
+	})
+	if isBounded {
+		a.refund(func(l *Limit) bool { return slices.Contains(names, l.Identity) })
+		a.measureAgain()
+	}
+}
+
+func (a *Account) refund(chosen func(*Limit) bool) {
 	for i := range a.charges {
-		if c := &a.charges[i]; c.limit.Key.Identity != "" && c.limit.Unit == "" {
+		if c := &a.charges[i]; c.limit.Key.Identity != "" && c.limit.Unit == "" && chosen(c.limit) {
 			c.giveBack(a.Route.Engine(), c.paid)
 			if c.terms == termsAwaited {
-				c.terms = termsGiven
+				c.cost = 0 // or it would be owed
 			}
 		}
 	}
-	a.measureAgain()
 }
 
 // AutoSlot returns the request's slot in an auto limit, or nil.

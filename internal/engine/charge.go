@@ -20,6 +20,7 @@ type charge struct {
 
 	// The rest is left as an earlier request had it, unless the limit needs it.
 	sharer   keying.Key         // whose share of a global limit it is
+	termsKey keying.Key         // of the identity whose terms are guessed or awaited
 	endpoint *overload.Endpoint // in the limit's pool
 	slot     overload.Slot
 	rank     overload.Rank
@@ -58,10 +59,10 @@ const (
 type termsOrigin uint8
 
 const (
-	termsGiven    termsOrigin = iota
-	termsAwaited              // the charge sits out until its identity has some
-	termsRecalled             // from the key's last request
-	termsClaimed              // the identity is the peer's own claim, so the application's is charged too
+	termsGiven   termsOrigin = iota
+	termsGuessed             // they may yet come, and correct the charge
+	termsAwaited             // the charge sits out until they do
+	termsClaimed             // the identity is the peer's own claim, so the application's is charged too
 )
 
 type line uint8

@@ -39,13 +39,14 @@ const (
 	TimedOut
 	Unavailable
 	Overloaded
+	Uncharged
 	Reasons
 )
 
 var codes = [Reasons]string{
 	"none", "rate_limited", "client_concurrency", "group_concurrency", "banned", "table_full", "too_costly",
 	"denied", "denied_country", "braked", "too_large", "malformed", "unknown_route", "session_limit",
-	"sniffed", "timed_out", "unavailable", "overloaded",
+	"sniffed", "timed_out", "unavailable", "overloaded", "uncharged",
 }
 
 func (r Reason) String() string {

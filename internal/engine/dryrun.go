@@ -122,7 +122,7 @@ func (st *Stage) forecastWait(c *charge, s *Standing, waited time.Duration) {
 	l := c.limit
 	f := overload.Forecast{Wait: time.Duration(c.wait), Patience: st.patience(l)}
 	if c.line == poolLine {
-		f = l.Pool.Forecast(new(c.caller(st.class)), int64(f.Patience), st.now)
+		f = l.Pool.Forecast(new(st.caller(c)), int64(f.Patience), st.now)
 		if f.Wait > f.Patience && f.Wait <= waited { // the slot comes while it is in an earlier line
 			f.Shed = 0
 		}

@@ -105,10 +105,8 @@ type limitState struct {
 	Shadowed  atomic.Bool   // by an operator
 	Fallbacks atomic.Uint64 // requests that the store could not be asked about
 
-	latePlans               knownTerms // that came in a second Identify
-	lastTerms               knownTerms // for look-ups, since a debt alone does not say how much is left
-	hasSeenTerms            atomic.Bool
-	warnedOfLatePlan        atomic.Bool
+	favourFullAt            atomic.Int64 // see takeFavour
+	terms                   knownTerms
 	refusalLog, overflowLog seclog.Sampler
 }
 

@@ -13,14 +13,35 @@ type Estimates struct{ charges []charge }
 
 // Add adds what a stage has charged.
 func (es *Estimates) Add(st *Stage) {
-	for _, c := range st.charges {
-		i := slices.IndexFunc(es.charges, func(e charge) bool {
-			return e.sameBudget(&c) && e.receipt == c.receipt && e.answer.Receipt() == c.answer.Receipt() && e.chargeState == c.chargeState
-		})
-		if i < 0 {
-			es.charges = append(es.charges, c)
+	for i := range st.charges {
+		c := &st.charges[i]
+		if estimate := es.find(c); estimate != nil {
+			estimate.paid += c.paid
 		} else {
-			es.charges[i].paid += c.paid
+			es.charges = append(es.charges, *c)
+		}
+	}
+}
+
+// find returns the estimate that c is given back together with, or nil.
+func (es *Estimates) find(c *charge) *charge {
+	for i := range es.charges {
+		e := &es.charges[i]
+		if e.sameBudget(c) && e.receipt == c.receipt && e.answer.Receipt() == c.answer.Receipt() && e.chargeState == c.chargeState {
+			return e
+		}
+	}
+	return nil
+}
+
+// TakeBack undoes the account's latest estimate of a unit.
+func (es *Estimates) TakeBack(a *Account, unit string) {
+	for i := range a.charges {
+		if c := &a.charges[i]; c.limit.Unit == unit {
+			if estimate := es.find(c); estimate != nil {
+				estimate.giveBack(a.Route.Engine(), min(c.paid, estimate.paid))
+				c.paid = 0
+			}
 		}
 	}
 }

@@ -43,10 +43,51 @@ func (rt *Route) CheckTerms(id *keying.Identity) {
 	}
 }
 
-// CheckUnit warns of a unit that is surely misspelt.
-func (rt *Route) CheckUnit(unit string) {
-	if s := rt.snapshot; unit != plan.Bytes && len(s.units) > 0 && !s.units[unit] && !rt.warnedOfUnit.Swap(true) {
-		s.engine.Log.Logger().Warn("weir: Spend or Settle names a unit that no limit has, so nothing was charged", "route", rt.Name, "unit", clip(unit))
+// Messages is the unit that a gRPC guard charges.
+const Messages = "messages"
+
+// HasUnit reports whether any limit of the policy has the unit.
+func (s *Snapshot) HasUnit(unit string) bool { return s.units[unit] }
+
+// ExpectsSpending reports whether the route enforces a limit that only Spend can charge.
+func (rt *Route) ExpectsSpending() bool {
+	for unit, list := range rt.ByUnit {
+		if unit != plan.Bytes && unit != Messages && slices.ContainsFunc(list.all, rt.snapshot.Enforces) {
+			return true
+		}
+	}
+	return false
+}
+
+// WarnOfUnit warns, once, of a unit that no limit has.
+func (rt *Route) WarnOfUnit(unit string) {
+	if !rt.warnedOfUnit.Swap(true) {
+		rt.Engine().Log.Logger().Warn("weir: Spend or Settle names a unit that no limit has; "+
+			"correct its name, or add a limit of that unit, if need be with mode: shadow", "route", rt.Name, "unit", clip(unit))
+	}
+}
+
+// Lacks returns an identity that an enforced limit of the unit is by, and that is neither
+// among ids nor optional, or "".
+func (rt *Route) Lacks(unit string, ids []keying.Identity, optional []string) string {
+	for _, l := range rt.ByUnit[unit].Limits() {
+		if !rt.snapshot.Enforces(l) || l.IdentityIn(ids) != nil {
+			continue
+		}
+		for _, name := range l.Identities {
+			if !slices.Contains(optional, name) && !slices.ContainsFunc(ids, func(id keying.Identity) bool { return id.Name() == name }) {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
+// WarnOfIdentity warns, once, of a Spend that lacked an identity.
+func (rt *Route) WarnOfIdentity(unit, identity string) {
+	if !rt.warnedOfIdentity.Swap(true) {
+		rt.Engine().Log.Logger().Warn("weir: Spend was refused, since a limit of its unit is by an identity that the request lacks; call Identify first",
+			"route", rt.Name, "unit", unit, "identity", identity)
 	}
 }
 
@@ -74,9 +115,6 @@ func (a *Account) Omission(ids []keying.Identity, sniffed bool) string {
 		if _, used := rt.snapshot.identities[id.Name()]; lacks && !used && id.Name() != "tenant" {
 			return "weir: a request was identified as " + clip(id.Name()) + ", which no limit is by, and a limit by another identity was not enforced; make the names agree"
 		}
-	}
-	if slices.ContainsFunc(a.charges, func(c charge) bool { return c.terms == termsAwaited }) {
-		return "weir: a request succeeded with no plan for a limit that has await_plan, so that was not enforced; call Identify with WithPlan, if need be with an empty one"
 	}
 	return ""
 }

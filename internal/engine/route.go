@@ -32,9 +32,10 @@ type routeState struct {
 	Unidentified, UnknownPlans atomic.Uint64
 	SlotTime                   atomic.Int64 // about how long its requests hold their slots; 0 until that is known
 
-	refusalLogs                                 [Reasons]seclog.Sampler
-	priorityLog                                 seclog.Sampler
-	getsLatePlans, warnedOfUnit, warnedOfSettle atomic.Bool
+	refusalLogs                                    [Reasons]seclog.Sampler
+	priorityLog                                    seclog.Sampler
+	warnedOfUnit, warnedOfSettle, warnedOfIdentity atomic.Bool
+	habit                                          atomic.Uint32 // of its handlers
 }
 
 // Needs is a set of a ticket's methods that can have an effect.

@@ -10,7 +10,7 @@ func (c *charge) budget(critical bool) ledger.Budget {
 }
 
 func (st *Stage) request(c *charge) ledger.Request {
-	return ledger.Request{Budget: c.budget(st.critical), Cost: c.cost, MayBan: st.mayBan && !c.shadow, NoWait: st.engine.Datagrams, FailOpen: c.limit.FailOpen}
+	return ledger.Request{Budget: c.budget(st.critical), Cost: c.cost, MayBan: st.mayBan && !c.shadow && !st.isGuess(c), NoWait: st.engine.Datagrams, FailOpen: c.limit.FailOpen}
 }
 
 // askStore takes from the shared limits, if the local ones could all afford the
@@ -42,6 +42,10 @@ func (st *Stage) askStore() {
 		c := &st.charges[i]
 		if a := &c.answer; c.store != notAsked && a.Verdict != tracker.Admit {
 			c.verdict, c.wait = a.Verdict, int64(a.Wait)
+			if st.doubts(c) {
+				st.blocked = c
+				continue
+			}
 			c.limit.Tracker.CountRefusal(c.key, c.shadow)
 			if st.refuse(c, a.Verdict, int64(a.Wait)) {
 				st.describe(c, a.Level)

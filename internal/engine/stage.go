@@ -46,6 +46,8 @@ type Stage struct {
 	shares   bool // some charge is to a shared limit
 	holds    bool // some charge has to be settled
 
+	hasDoubted bool // a refusal on guessed terms, and will not again
+
 	// wouldBeRefused says that the request is here only by shadow mode. Shadowed
 	// limits would never see it if they were enforced, so they are left out.
 	wouldBeRefused bool
@@ -118,6 +120,9 @@ func (st *Stage) isMetering() bool { return st.Purpose == Estimating || st.Purpo
 func (st *Stage) Attempt(limits *List, ids []keying.Identity) {
 	if st.Admitted() {
 		st.limits, st.ids = limits, ids
+		if st.critical && st.account.Class == AsUnchecked && st.Purpose == Admitting {
+			st.rationFavour()
+		}
 		st.attempt()
 	}
 }
@@ -139,9 +144,13 @@ func (st *Stage) attempt() {
 	if st.shares {
 		st.keepOrUndo()
 	}
-	if !st.Admitted() {
+	switch {
+	case !st.Admitted():
 		st.blocked, st.charges = nil, st.charges[:0]
-	} else if st.blocked != nil {
+	case st.blocked == nil:
+	case st.doubts(st.blocked):
+		st.settleDoubt()
+	default:
 		st.queue()
 	}
 }
@@ -284,7 +293,7 @@ func (st *Stage) judgeCharge(c *charge) {
 		} else {
 			l.Tracker.Lock(&c.claim, spec, c.key, st.critical, st.now)
 		}
-		c.verdict, c.wait = c.claim.Judge(spec, c.cost, st.mayBan && c.role == decides && l.Wait == 0)
+		c.verdict, c.wait = c.claim.Judge(spec, c.cost, st.mayBan && c.role == decides && l.Wait == 0 && !st.isGuess(c))
 		if c.role == decides && c.claim.Overflowed() {
 			st.overflowed = l
 		}
@@ -305,7 +314,7 @@ func (st *Stage) judgeCharge(c *charge) {
 
 // waitOrRefuse deals with a charge that cannot be made now.
 func (st *Stage) waitOrRefuse(c *charge) {
-	c.waits = st.canWait(c)
+	c.waits = st.doubts(c) || st.canWait(c)
 	if c.waits {
 		if st.blocked == nil || c.blockingLine().compare(st.blocked.blockingLine()) < 0 {
 			st.blocked = c

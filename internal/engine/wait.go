@@ -71,6 +71,12 @@ func (st *Stage) placeIn(l lineOf) *place {
 	return nil
 }
 
+func (st *Stage) caller(c *charge) overload.Caller {
+	caller := c.caller(st.class)
+	caller.Unchecked = st.account.Class == AsUnchecked
+	return caller
+}
+
 // judgeTurn amends a tracker's verdict on a limit that has a line, so that nobody
 // passes those who wait in it.
 func (st *Stage) judgeTurn(c *charge) {
@@ -115,7 +121,7 @@ func (st *Stage) judgeSlot(c *charge) {
 		a.Endpoint.Route = a.Route.Name
 		c.endpoint = pool.Find(&a.Endpoint, keying.Host(a.Addr), st.now)
 	}
-	caller := c.caller(st.class)
+	caller := st.caller(c)
 	var hasRoom bool
 	if st.Purpose == DryRun {
 		hasRoom = pool.Fits(&caller)
@@ -134,7 +140,7 @@ func (st *Stage) takeSlot(c *charge) {
 		w = p.Waiter
 		st.account.Queued = st.account.Queued || c.limit.Auto()
 	}
-	caller := c.caller(st.class)
+	caller := st.caller(c)
 	c.slot = c.limit.Pool.Take(&caller, w, st.now)
 	c.slotState, st.holds = slotHeld, true
 }
@@ -191,7 +197,7 @@ func (st *Stage) queue() {
 		return
 	}
 	var w *overload.Waiter
-	caller, patience := c.caller(st.class), int64(st.patience(l))
+	caller, patience := st.caller(c), int64(st.patience(l))
 	if c.line == poolLine {
 		w, patience = l.Pool.Join(&caller, patience, st.now)
 	} else {

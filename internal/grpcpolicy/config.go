@@ -63,6 +63,9 @@ type Route struct {
 	// To opt out, set it to new(false).
 	Inherit *bool `yaml:"inherit"`
 
+	// Preset fills in what the route leaves out, its name too.
+	Preset Preset `yaml:"preset"`
+
 	// These are as in [admission.Route].
 	Class    admission.Class   `yaml:"class"`
 	Priority keying.Priority   `yaml:"priority"`

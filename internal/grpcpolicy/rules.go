@@ -69,7 +69,9 @@ func Compile(c *Config, faults *fault.List) (*Rules, admission.Policy) {
 	c.Routes = slices.Clone(c.Routes)
 	c.addHealthRoute(faults)
 	for i := range c.Routes {
-		r.add(fmt.Sprintf("routes[%d].", i), &c.Routes[i], faults)
+		at, rt := fmt.Sprintf("routes[%d].", i), &c.Routes[i]
+		rt.applyPreset(at, c.FailureCodes, faults)
+		r.add(at, rt, faults)
 	}
 	policy := c.Policy
 	policy.Routes = c.inherit(faults)

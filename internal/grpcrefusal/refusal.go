@@ -38,6 +38,8 @@ func codeFor(reason engine.Reason) codes.Code {
 		return codes.ResourceExhausted
 	case engine.Denied, engine.DeniedCountry, engine.Malformed:
 		return codes.PermissionDenied
+	case engine.Uncharged:
+		return codes.Internal
 	}
 	return codes.Unavailable
 }

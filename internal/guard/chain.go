@@ -25,14 +25,28 @@ func ticketIn(g Guarded) request.Ticket {
 // Those that can refuse return the guard that did.
 type Chain[G Guarded] func(yield func(G) bool)
 
-// Identify runs each guard's identity stage, until one refuses.
+// Identify runs each guard's identity stage, all or none.
 func (chain Chain[G]) Identify(ids []keying.Identity) (refuser G, d engine.Decision) {
 	for g := range chain {
-		if d := ticketIn(g).Identify(ids); !d.Admitted() {
+		if d := ticketIn(g).Tell(ids); !d.Admitted() {
+			chain.Undo()
 			return g, d
 		}
 	}
 	return refuser, d
+}
+
+// Undo gives back what a refused request has cost its limits by identity, unless its
+// work has begun.
+func (chain Chain[G]) Undo() {
+	for g := range chain {
+		if ticketIn(g).HasSpent() {
+			return
+		}
+	}
+	for g := range chain {
+		ticketIn(g).Undo()
+	}
 }
 
 // Meters reports whether any guard has limits of a unit for the request.
@@ -45,31 +59,51 @@ func (chain Chain[G]) Meters(unit string) bool {
 	return false
 }
 
-// Spend charges an estimate in each guard that has the unit, until one refuses.
+// Spend charges an estimate in each guard that has the unit, all or none.
 func (chain Chain[G]) Spend(unit string, n int) (refuser G, d engine.Decision) {
-	for g := range chain.metering(unit) {
+	spenders, charged := chain.concerned(unit), 0
+	for g := range spenders {
 		if d := ticketIn(g).Spend(unit, n); !d.Admitted() {
+			for earlier := range spenders {
+				if charged > 0 {
+					ticketIn(earlier).TakeBack(unit)
+				}
+				charged--
+			}
+			chain.Undo()
 			return g, d
 		}
+		charged++
 	}
 	return refuser, d
 }
 
 // Settle replaces the estimates of a unit with the actual amount.
 func (chain Chain[G]) Settle(unit string, actual int) {
-	for g := range chain.metering(unit) {
+	for g := range chain.concerned(unit) {
 		ticketIn(g).Settle(unit, actual)
 	}
 }
 
-// metering returns the guards that have the unit.
-func (chain Chain[G]) metering(unit string) Chain[G] {
+// concerned returns the guards that have limits of the unit for the request. If none has,
+// it returns those with other units, which may take this one for misspelt.
+func (chain Chain[G]) concerned(unit string) Chain[G] {
 	return func(yield func(G) bool) {
+		isMetered := chain.Meters(unit)
 		for g := range chain {
-			if ticketIn(g).Meters(unit) && !yield(g) {
+			t := ticketIn(g)
+			isConcerned := t.Meters(unit) || !isMetered && t.MeteredRoute() != nil
+			if isConcerned && !yield(g) {
 				return
 			}
 		}
+	}
+}
+
+// Reject gives each guard the verdict that the request's credential was wrong.
+func (chain Chain[G]) Reject() {
+	for g := range chain {
+		ticketIn(g).Reject()
 	}
 }
 

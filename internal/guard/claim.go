@@ -18,6 +18,10 @@ type Claim struct {
 	Fold   func(string) string // nil unless case is ignored
 	Absent bool                // the place where it is read does not exist for this request
 
+	// IsTarget says that the identity is what guesses are aimed at, such as a user's name. Its
+	// limits then count the requests whose credential was wrong too.
+	IsTarget bool
+
 	value     string
 	found     bool
 	malformed bool
@@ -94,23 +98,27 @@ func ReadingsFor[S any](rt *engine.Route, all []Reading[S]) (used []Reading[S]) 
 }
 
 // ReadIdentities charges the identities that read finds in a request, all or none, and
-// returns them.
-func ReadIdentities[S any](s *engine.Snapshot, t request.Ticket, readings []Reading[S], read func(*S) Claim) ([]keying.Identity, engine.Decision) {
+// returns them. It calls beforeWait, unless nil, before it waits for a limit.
+func ReadIdentities[S any](s *engine.Snapshot, t request.Ticket, readings []Reading[S], read func(*S) Claim, beforeWait func()) ([]keying.Identity, engine.Decision) {
 	ids := make([]keying.Identity, 0, len(readings))
 	for i := range readings {
 		r := &readings[i]
+		mayEscapeBrake := r.Name == "tenant" && s.Engine().Brake.IsEngaged() && t.Needs(engine.NeedContext)
 		switch c := read(&r.Source); {
-		case c.malformed && slices.ContainsFunc(r.limits, s.Enforces):
+		case c.malformed && (mayEscapeBrake || slices.ContainsFunc(r.limits, s.Enforces)):
 			return nil, t.Refuse(engine.Malformed, false)
-		case c.malformed, c.Absent: // a shadowed limit must not refuse anybody
-		case c.value != "" || !r.Optional:
+		case c.malformed: // a shadowed limit must not refuse anybody
+		case c.value == "" && r.Optional:
+			t.NoteOptional(r.Name)
+		case !c.Absent:
+			t.NoteRead(r.Name, !c.IsTarget)
 			ids = append(ids, keying.Secret(r.Name, c.value))
 		}
 	}
 	if len(ids) == 0 {
 		return nil, engine.Decision{}
 	}
-	return ids, t.Identify(ids)
+	return ids, t.IdentifyOrYield(ids, beforeWait)
 }
 
 // WithoutName returns the value of a header that an operator may have copied with its name.

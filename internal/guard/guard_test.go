@@ -70,7 +70,7 @@ func TestTheValuesOfAnIdentityMustAgreeUnlessItsLimitIsShadowed(t *testing.T) {
 				claim.Add(v, true)
 			}
 			return claim
-		})
+		}, nil)
 		if left := kit.Left(t, s, "tenant"); len(readings) != 1 || d.Reason != c.reason || left != c.left {
 			t.Errorf("%.20q: %d readings, %+v, %d left", c.values, len(readings), d, left)
 		}

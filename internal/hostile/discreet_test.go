@@ -86,7 +86,7 @@ func (w *witness) driveHTTP(t *testing.T) {
 		MaxBody: 8, QuotaHeaders: []httpguard.QuotaHeaders{httpguard.XRateLimit, httpguard.IETFDraft12},
 		Proxies: keying.Proxies{TrustedProxies: []string{"10.0.0.1"}},
 		Policy: admission.Policy{
-			NoDefaults: true, Keys: budget.Keys{Max: 6, WhenFull: budget.Refuse},
+			NoDefaults: true, Keys: budget.Keys{Max: 7, WhenFull: budget.Refuse},
 			Deny: []string{markedAddress + "0"}, Countries: admission.Countries{Deny: []string{"AQ"}},
 		},
 	}
@@ -98,6 +98,7 @@ func (w *witness) driveHTTP(t *testing.T) {
 		{Name: "line", By: admission.ByGlobal, Concurrency: 1, Wait: time.Millisecond},
 		{Name: "costly", By: key, Rate: hourly},
 		{Name: "forgotten", By: admission.ByIdentity("tenant"), Rate: hourly},
+		{Name: "unspent", By: admission.ByIdentity("tenant"), Rate: hourly, Unit: "tokens"},
 		{Name: "shared", By: key, Rate: hourly, Scope: admission.Shared, Outage: admission.FailClosed},
 	} {
 		c.Routes = append(c.Routes, httpguard.Route{Name: l.Name, Match: []string{"/" + l.Name + "/"}, Limits: []admission.Limit{l}})
@@ -110,7 +111,7 @@ func (w *witness) driveHTTP(t *testing.T) {
 			id = id.WithCost(2)
 		}
 		w.logger().Info("identified", "id", id)
-		if httpguard.Identify(rw, r, id) {
+		if httpguard.Identify(rw, r, id) && httpguard.Spend(rw, r, "tokens", 1) {
 			_, err := io.ReadAll(r.Body)
 			fmt.Fprintln(w, err)
 			httpguard.Fail(r)

@@ -52,6 +52,7 @@ func (e *Endpoint) StrainedName() string {
 
 // Forecast follows [Pool.Join], and then the line.
 func (p *Pool) Forecast(c *Caller, most, now int64) Forecast {
+	c.Class = p.classOf(c, p.endpointOf(c))
 	e, rank, s := p.endpointOf(c), p.usage.peek(c, 1), &p.shortage
 	isNew := now >= s.until || !s.refusing && p.waiting == 0
 	isBurst := p.terms.AutoWait && (isNew || !s.refusing) && p.waiting < p.terms.MaxWaiting

@@ -57,6 +57,7 @@ type Waiter struct {
 
 	state      atomic.Uint32
 	rank       Rank
+	favoured   bool // in a Pool
 	cost       int64
 	since, due int64
 	caller     keying.Key // in Turns, its narrowest group

@@ -37,6 +37,7 @@ type Pool struct {
 	busy     int // slots in use, or kept for a waiter that has been called
 	ceiling  int // Max, or less while memory is short
 	reserved int // of those, for critical work
+	favoured int // slots and waiters of unchecked critical work that have had its privilege
 	taken    uint64
 	now      int64 // the latest time seen
 	holders  holders
@@ -73,6 +74,7 @@ type Slot struct {
 	epoch    uint32
 
 	counted   bool // among its holder's ration
+	favoured  bool
 	streaming bool
 	isSample  bool // of its endpoint's baseline
 	borrowed  bool // over the cap
@@ -149,7 +151,7 @@ func (p *Pool) HasRoom(c *Caller, shadow bool, now int64) bool {
 	if p.waiting > 0 {
 		p.callWaiters()
 	}
-	if p.fits(c.Class, c.Holder(), e) {
+	if p.fits(p.classOf(c, e), c.Holder(), e) {
 		return true
 	}
 	p.control.round.bound = p.control.round.bound || e.strained
@@ -159,7 +161,10 @@ func (p *Pool) HasRoom(c *Caller, shadow bool, now int64) bool {
 
 // Fits is HasRoom for a dry run: it changes nothing. A caller with no endpoint is taken
 // for a request that is not overloaded.
-func (p *Pool) Fits(c *Caller) bool { return p.fits(c.Class, c.Holder(), p.endpointOf(c)) }
+func (p *Pool) Fits(c *Caller) bool {
+	e := p.endpointOf(c)
+	return p.fits(p.classOf(c, e), c.Holder(), e)
+}
 
 func (p *Pool) fits(c Class, holder keying.Key, e *Endpoint) bool {
 	return (!e.strained || !p.terms.Auto || p.control.busy < p.capFor(c)) && p.hasSlot(c, holder)
@@ -197,7 +202,11 @@ func (p *Pool) Take(c *Caller, w *Waiter, now int64) Slot {
 	}
 	e := p.endpointOf(c)
 	e.asked++
-	return p.occupy(e, c.Holder())
+	isFavoured := c.Unchecked && c.Class == Critical && !p.fits(Normal, c.Holder(), e)
+	s := p.occupy(e, c.Holder())
+	s.favoured = isFavoured
+	p.countFavour(isFavoured, 1)
+	return s
 }
 
 func (p *Pool) occupy(e *Endpoint, holder keying.Key) Slot {
@@ -221,6 +230,7 @@ func (p *Pool) vacate(s *Slot, holder keying.Key) {
 		return
 	}
 	p.busy--
+	p.countFavour(s.favoured, -1)
 	if s.counted {
 		p.holders.remove(holder)
 	}

@@ -12,8 +12,9 @@ import (
 
 // A Caller is who is asking, as far as a fair share goes.
 type Caller struct {
-	Class    Class
-	Endpoint *Endpoint // from [Pool.Find], or nil
+	Class     Class
+	Unchecked bool      // anybody could have claimed that class
+	Endpoint  *Endpoint // from [Pool.Find], or nil
 
 	// Groups are what it is counted under, from the widest to the narrowest,
 	// such as a network and then an address. With none, all callers are equal.

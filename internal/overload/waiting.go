@@ -68,6 +68,8 @@ func (p *Pool) callWaiters() {
 		}
 		p.dequeue(w)
 		w.slot = p.occupy(w.endpoint, w.holder)
+		w.slot.favoured = w.favoured
+		p.countFavour(w.favoured, 1)
 		w.set(Called)
 		if p.onCall != nil {
 			p.onCall(w)
@@ -141,6 +143,7 @@ func (p *Pool) dequeue(w *Waiter) {
 	e := w.endpoint
 	e.line.remove(w)
 	p.waiting--
+	p.countFavour(w.favoured, -1)
 	if e.line.len == 0 {
 		i := slices.Index(p.queued, e)
 		p.queued = slices.Delete(p.queued, i, i+1)
@@ -174,6 +177,7 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 	defer p.Unlock()
 	e := p.endpointOf(c)
 	e.asked++
+	c.Class = p.classOf(c, e)
 	p.now = max(p.now, now)
 	if s := &p.shortage; p.now >= s.until || !s.refusing && p.waiting == 0 {
 		*s = shortage{from: p.now}
@@ -200,6 +204,8 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 	}
 	e.line.add(w, false)
 	p.waiting++
+	w.favoured = c.Unchecked && c.Class == Critical
+	p.countFavour(w.favoured, 1)
 	p.callWaiters() // a slot may have come free since HasRoom
 	return w, patience
 }

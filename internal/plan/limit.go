@@ -24,8 +24,8 @@ type Limit struct {
 	Default bool // the policy does not state it
 	MaxKeys int  // its own room, or 0
 
-	Unit                 string // what it counts, if not requests
-	Advertise, AwaitPlan bool
+	Unit      string // what it counts, if not requests
+	Advertise bool
 
 	// The kinds of datagram peer that the limit leaves alone.
 	SkipVerified, SkipUnverified bool
@@ -222,8 +222,6 @@ func (c *compiler) limit(at string, l *Limit) {
 		c.faults.Addf(at+".plans", "a plan is chosen per identity; use by: identity.NAME, or remove the plans")
 	case l.Ceiling != nil && l.Key.Identity == "":
 		c.faults.Addf(at+".ceiling", "a raise is given to an identity; use by: identity.NAME, or remove the ceiling")
-	case l.AwaitPlan && len(l.Plans) == 0 && l.Ceiling == nil:
-		c.faults.Addf(at+".await_plan", "the limit has no plans and no ceiling to wait for; remove it")
 	case err == nil:
 		c.variants(at, l)
 	}

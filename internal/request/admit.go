@@ -12,12 +12,20 @@ import (
 // in this stage and in later ones, until ctx ends. With a nil ctx it never does.
 // Unless measured is nil, it gets the request's quota.
 func Admit(ctx context.Context, s *engine.Snapshot, in *engine.Input, measured *engine.Measured) (Ticket, engine.Decision) {
+	return AdmitOrYield(ctx, s, in, measured, nil)
+}
+
+// AdmitOrYield is Admit, but calls beforeWait, unless nil, before it waits.
+func AdmitOrYield(ctx context.Context, s *engine.Snapshot, in *engine.Input, measured *engine.Measured, beforeWait func()) (Ticket, engine.Decision) {
 	var st engine.Stage
 	rec := begin(ctx, s, in, &st)
 	if rec == nil {
 		return Ticket{}, st.Decision
 	}
 	if st.IsBlocked() {
+		if beforeWait != nil {
+			beforeWait()
+		}
 		st.Await()
 	}
 	if measured != nil {

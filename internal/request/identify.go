@@ -9,8 +9,27 @@ import (
 	"github.com/weir/weir/keying"
 )
 
-// Enter moves the request to another route, and charges that route's source
-// limits. The ticket returned is the same one, with the new route's needs.
+// names say where a request's identities have come from.
+type names struct {
+	told     []string // by the handler's code, to every guard
+	read     []string // by the guard, and not replaced since
+	claimed  []string // those of them that only a good credential may spend
+	optional []string // the guard found none, and the policy allows that
+}
+
+func (n *names) clear() {
+	n.told, n.read, n.claimed, n.optional = n.told[:0], n.read[:0], n.claimed[:0], n.optional[:0]
+}
+
+func add(names *[]string, name string) {
+	if !slices.Contains(*names, name) {
+		*names = append(*names, name)
+	}
+}
+
+// Enter moves the request to another route, and charges that route's source limits, and
+// then its limits by the identities known so far. The ticket returned is the same one,
+// with the new route's needs.
 func (t Ticket) Enter(route string) (Ticket, engine.Decision) {
 	rec := t.lock()
 	if rec == nil {
@@ -34,12 +53,66 @@ func (t Ticket) Enter(route string) (Ticket, engine.Decision) {
 	st.Reason = to.Refuses(rec.Addr, rec.Verified) // a shadowed one was counted at the first screening
 	st.Attempt(to.BySource, nil)
 	st.Await()
-	return t, rec.conclude(&st)
+	isIdentified := st.Admitted() && len(rec.ids) > 0
+	d := rec.conclude(&st)
+	if isIdentified {
+		if byIdentity := t.Identify(nil); byIdentity.Reason != 0 {
+			d = byIdentity
+		}
+	}
+	return t, d
 }
 
 // Identify runs the identity stage.
 func (t Ticket) Identify(ids []keying.Identity) engine.Decision {
 	return t.identify(ids, engine.Admitting, nil)
+}
+
+// NoteRead notes that the guard reads the named identity from the request. With isClaim,
+// see [Ticket.Reject].
+func (t Ticket) NoteRead(name string, isClaim bool) {
+	t.with(func(rec *record) {
+		if !slices.Contains(rec.names.told, name) {
+			add(&rec.names.read, name)
+		}
+		if isClaim {
+			add(&rec.names.claimed, name)
+		}
+	})
+}
+
+// NoteOptional notes that the request may do without the named identity.
+func (t Ticket) NoteOptional(name string) {
+	t.with(func(rec *record) { add(&rec.names.optional, name) })
+}
+
+// Tell is Identify for a handler's code. If that has another value than the guard has
+// read, the guard's charge stands and this one is made too.
+func (t Ticket) Tell(ids []keying.Identity) engine.Decision {
+	t.with(func(rec *record) {
+		for i := range ids {
+			name := ids[i].Name()
+			add(&rec.names.told, name)
+			differs := func(known keying.Identity) bool { return known.Name() == name && known.Key() != ids[i].Key() }
+			if j := slices.Index(rec.names.read, name); j >= 0 && slices.ContainsFunc(rec.ids, differs) {
+				rec.names.read = slices.Delete(rec.names.read, j, j+1)
+				rec.Disown(name)
+			}
+		}
+	})
+	return t.Identify(ids)
+}
+
+// Told returns the identities that have been given to Tell.
+func (t Ticket) Told() (ids []keying.Identity) {
+	t.with(func(rec *record) {
+		for _, id := range rec.ids {
+			if slices.Contains(rec.names.told, id.Name()) {
+				ids = append(ids, id)
+			}
+		}
+	})
+	return ids
 }
 
 // IdentifyOrYield is Identify, but calls yield before it waits, so that the caller
@@ -54,7 +127,7 @@ func (t Ticket) identify(ids []keying.Identity, p engine.Purpose, yield func()) 
 		return t.tooLate()
 	}
 	rt := rec.Route
-	known, warnOf := rec.learnAll(ids, p)
+	known := rec.learnAll(ids, p)
 	rec.updateMeter()
 
 	var st engine.Stage
@@ -67,12 +140,11 @@ func (t Ticket) identify(ids []keying.Identity, p engine.Purpose, yield func()) 
 		yield()
 	}
 	st.Await()
+	if !st.Admitted() && !st.IsTooLate() && !rec.meter.hasSpent() {
+		rec.Undo() // the calls are all or none together
+	}
 	d := rec.conclude(&st)
 
-	if warnOf != "" {
-		rt.Engine().Log.Logger().Warn("weir: a plan came in a second Identify, and an instance that has not seen it may refuse the first; "+
-			"set await_plan: true on the limit", "limit", warnOf)
-	}
 	for i := range ids {
 		if priority := ids[i].Priority(); priority != "" {
 			rt.CheckPriority(priority, st.Now())
@@ -85,52 +157,52 @@ func (t Ticket) identify(ids []keying.Identity, p engine.Purpose, yield func()) 
 }
 
 // learnAll adds ids to what is known of the request, and returns all of their kind.
-func (rec *record) learnAll(ids []keying.Identity, p engine.Purpose) (known []keying.Identity, warnOf string) {
+func (rec *record) learnAll(ids []keying.Identity, p engine.Purpose) []keying.Identity {
 	if p == engine.Sniffing {
 		rec.claimed = append(rec.claimed, ids...)
-		return rec.claimed, ""
+		return rec.claimed
 	}
 	for i := range ids {
 		rec.Priority = cmp.Or(ids[i].Priority(), rec.Priority)
 		if !slices.ContainsFunc(ids[:i], func(id keying.Identity) bool { return id.Name() == ids[i].Name() }) {
-			warnOf = cmp.Or(rec.learn(ids[i]), warnOf)
+			rec.learn(ids[i])
 		}
 	}
-	return rec.ids, warnOf
+	return rec.ids
 }
 
 // learn keeps the first value under a name. If id is that value again, with terms or a
 // cost, it corrects the charges that were made without those.
-func (rec *record) learn(id keying.Identity) (warnOf string) {
+func (rec *record) learn(id keying.Identity) {
 	i := slices.IndexFunc(rec.ids, func(known keying.Identity) bool { return known.Name() == id.Name() })
 	if i < 0 {
 		rec.ids = append(rec.ids, id)
-		return ""
+		return
 	}
 	known := &rec.ids[i]
 	if known.Key() != id.Key() {
 		if !rec.IsChargedAs(id.Name()) {
 			*known = id
 		}
-		return ""
+		return
 	}
 	cost, late := cmp.Or(id.Cost(), known.Cost()), id.HasTerms() && !known.HasTerms()
 	if id.HasTerms() {
 		*known = id
 	} else if cost == known.Cost() {
-		return ""
+		return
 	}
 	*known = known.WithCost(cost)
-	return rec.Correct(known, late)
+	rec.Correct(known, late)
 }
 
 // isBraked lets the brake of a tenant among ids stop the request's work, and reports
 // whether it refuses new work.
 func (rec *record) isBraked(ids []keying.Identity) (braked bool) {
 	for i := range ids {
-		if tenant := ids[i].Value(); ids[i].Name() == "tenant" && tenant != "" && rec.Route.Needs&engine.NeedContext != 0 {
-			rec.work.Follow(tenant)
-			braked = braked || rec.Route.Engine().Brake.Refuses(tenant, rec.Verified)
+		if ids[i].Name() == "tenant" && rec.Route.Needs&engine.NeedContext != 0 {
+			rec.work.FollowKey(ids[i].Key())
+			braked = braked || rec.Route.Engine().Brake.RefusesKey(ids[i].Key(), rec.Verified)
 		}
 	}
 	return braked

@@ -20,6 +20,7 @@ type meter struct {
 	ids   []keying.Identity
 
 	asked     bool // Spend has been called
+	spends    int  // by the application, that stand
 	estimates engine.Estimates
 	settled   []string // the units with no Spend since their Settle
 }
@@ -39,26 +40,86 @@ func (rec *record) updateMeter() *meter {
 
 // Meters reports whether the request's route has limits of a unit.
 func (t Ticket) Meters(unit string) bool {
-	if t.meter == nil {
+	rt := t.MeteredRoute()
+	return rt != nil && rt.ByUnit[unit] != nil
+}
+
+func (m *meter) hasSpent() bool {
+	if m == nil {
 		return false
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.spends > 0
+}
+
+// HasSpent reports whether a Spend stands, so that the request's work has begun.
+func (t Ticket) HasSpent() bool { return t.meter.hasSpent() }
+
+// MeteredRoute returns the request's route, or nil if that has no limit with a unit.
+func (t Ticket) MeteredRoute() *engine.Route {
+	if t.meter == nil {
+		return nil
 	}
 	t.meter.mu.Lock()
 	defer t.meter.mu.Unlock()
-	return t.meter.route.ByUnit[unit] != nil
+	return t.meter.route
 }
 
-// Spend charges an estimate to the limits of a unit, all or none.
+// Spend charges the application's estimate to the limits of a unit, all or none. It
+// refuses one that would escape a limit by the application's mistake.
 func (t Ticket) Spend(unit string, n int) engine.Decision {
-	return t.spend(nil, unit, n, engine.Estimating) //nolint:staticcheck // the request's own
+	rt := t.MeteredRoute()
+	if rt == nil {
+		return engine.Decision{}
+	}
+	if !rt.Snapshot().HasUnit(unit) && rt.ExpectsSpending() {
+		rt.WarnOfUnit(unit)
+		return t.Refuse(engine.Uncharged, false)
+	}
+	var lacking string
+	t.with(func(rec *record) { lacking = rec.Route.Lacks(unit, rec.meter.ids, rec.names.optional) })
+	if lacking != "" {
+		rt.WarnOfIdentity(unit, lacking)
+		return t.Refuse(engine.Uncharged, false)
+	}
+	d := t.spend(nil, unit, n, engine.Estimating, true) //nolint:staticcheck // the request's own
+	if d.Admitted() {
+		t.meter.countSpends(1)
+	}
+	return d
+}
+
+func (m *meter) countSpends(n int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.spends += n
+}
+
+// TakeBack undoes the latest Spend, which was of the unit and was admitted.
+func (t Ticket) TakeBack(unit string) {
+	t.with(func(rec *record) {
+		m := rec.meter
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.spends--
+		m.estimates.TakeBack(&rec.Account, unit)
+	})
+}
+
+// Reserve is Spend for a guard's own charge, which leaves out the limits whose identity is
+// not known yet. A limit that can never hold n is asked for all that it can.
+func (t Ticket) Reserve(unit string, n int) engine.Decision {
+	return t.spend(nil, unit, n, engine.Passing, true) //nolint:staticcheck // the request's own
 }
 
 // Pass charges n bytes that are about to move, or just have. It may wait until ctx
 // ends. More than a limit ever holds puts that in debt. Nothing is left to settle.
 func (t Ticket) Pass(ctx context.Context, n int) engine.Decision {
-	return t.spend(ctx, plan.Bytes, n, engine.Passing)
+	return t.spend(ctx, plan.Bytes, n, engine.Passing, false)
 }
 
-func (t Ticket) spend(ctx context.Context, unit string, n int, p engine.Purpose) engine.Decision {
+func (t Ticket) spend(ctx context.Context, unit string, n int, p engine.Purpose, isEstimate bool) engine.Decision {
 	rec := t.lock()
 	if rec == nil {
 		if t.Meters(unit) {
@@ -69,7 +130,6 @@ func (t Ticket) spend(ctx context.Context, unit string, n int, p engine.Purpose)
 	rt, m := rec.Route, rec.meter
 	if rt.ByUnit[unit] == nil {
 		rec.mu.Unlock()
-		rt.CheckUnit(unit)
 		return engine.Decision{}
 	}
 	var st engine.Stage
@@ -80,7 +140,7 @@ func (t Ticket) spend(ctx context.Context, unit string, n int, p engine.Purpose)
 	}
 	st.Attempt(rt.ByUnit[unit], m.ids)
 	st.Await()
-	if p == engine.Estimating {
+	if isEstimate {
 		m.note(unit, &st)
 	} else {
 		st.OweTheRest()
@@ -113,7 +173,9 @@ func (t Ticket) Settle(unit string, actual int) {
 		m.estimates.Settle(rt, &m.peer, m.ids, unit, actual)
 	}
 	m.mu.Unlock()
-	rt.CheckUnit(unit)
+	if !rt.Snapshot().HasUnit(unit) && rt.ExpectsSpending() {
+		rt.WarnOfUnit(unit)
+	}
 	if isLone {
 		rt.WarnOfLoneSettle(unit)
 	}

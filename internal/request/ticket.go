@@ -35,6 +35,7 @@ type record struct {
 	checked   bool            // for an omission
 
 	ids, claimed []keying.Identity // from the application, and from the sniffer
+	names        names
 	meter        *meter
 	work         brake.Work
 }
@@ -175,6 +176,18 @@ func (t Ticket) Judge(failed bool) {
 	t.with(func(rec *record) { rec.Judge(failed, rec.ending()) })
 }
 
+// Reject is Judge for a request whose credential was wrong. The identities that the guard
+// has read were then not its sender's to spend.
+func (t Ticket) Reject() {
+	t.with(func(rec *record) {
+		rec.RefundClaims(rec.names.claimed)
+		rec.Judge(true, rec.ending())
+	})
+}
+
+// Undo is Refund for a request that has been refused before its work.
+func (t Ticket) Undo() { t.with(func(rec *record) { rec.Undo() }) }
+
 // Refund gives back what the request itself has cost its limits by identity.
 func (t Ticket) Refund() { t.with(func(rec *record) { rec.Refund() }) }
 
@@ -240,6 +253,7 @@ func (t Ticket) Done() {
 	rec.Close(end)
 	clear(rec.ids)
 	rec.ctx, rec.meter, rec.ids, rec.claimed = nil, nil, rec.ids[:0], rec.claimed[:0]
+	rec.names.clear()
 	rec.work.End()
 	rec.generation++
 	rec.mu.Unlock()

@@ -173,9 +173,6 @@ func checkLimits(at string, limits []admission.Limit, c httpguard.Config, faults
 		if len(l.Plans) > 0 {
 			faults.Addf(at+"plans", noPlans)
 		}
-		if l.AwaitPlan {
-			faults.Addf(at+"await_plan", noPlans)
-		}
 		if l.Ceiling != (admission.Plan{}) {
 			faults.Addf(at+"ceiling", noPlans)
 		}

@@ -29,7 +29,7 @@ func TestWhatMeteringNeedsOfTheProgram(t *testing.T) {
   identities: {key: {bearer: true}}
   limits: [{name: l, by: identity.key+identity.org, rate: 9/s, unit: tokens, await_plan: true, plans: {own: {rate: none}}}]`)
 	for text, want := range map[string]bool{`named "org"`: true, `named "key"`: false, `Spend or Settle for the unit "tokens"`: true,
-		"WithPlan": true, "identities.key.bearer: true": true, "plan own rate: none": true} {
+		"identities.key.bearer: true": true, "plan own rate: none": true} {
 		if strings.Contains(got, text) != want {
 			t.Errorf("%q: want %t in:\n%s", text, want, got)
 		}

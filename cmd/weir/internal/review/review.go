@@ -305,9 +305,6 @@ func (s *section) findNeeds() {
 		if l.Unit != "" && l.Unit != "bytes" {
 			need(fmt.Sprintf("Spend or Settle for the unit %q, or its limits do nothing", l.Unit))
 		}
-		if l.AwaitPlan {
-			need("an Identify with WithPlan for every request, for the limits with await_plan")
-		}
 	}
 }
 
