@@ -35,8 +35,11 @@ type policySince struct {
 	since    time.Time
 }
 
-// traffic is a gate's totals. Served includes failed, wouldRefuse and cached answers.
+// traffic is a gate's totals. Served includes wouldRefuse and cached answers, and failed is
+// the server errors.
 type traffic struct{ served, failed, refused, wouldRefuse, inFlight uint64 }
+
+func (t traffic) offered() uint64 { return t.served + t.failed + t.refused + t.inFlight }
 
 func trafficOf(s *engine.Snapshot) (t traffic) {
 	for _, rt := range s.Routes() {
@@ -48,7 +51,7 @@ func trafficOf(s *engine.Snapshot) (t traffic) {
 			t.wouldRefuse += rt.Refusals(reason, true)
 		}
 	}
-	t.served += t.failed + t.wouldRefuse
+	t.served += t.wouldRefuse
 	return t
 }
 
@@ -151,7 +154,7 @@ func (h *Handler) history() rates {
 	}
 	for i, g := range h.config.Gates {
 		out.Gates[g.Name()] = &gateRates{
-			Offered:     series(func(s sample) uint64 { return s.gates[i].served + s.gates[i].refused + s.gates[i].inFlight }),
+			Offered:     series(func(s sample) uint64 { return s.gates[i].offered() }),
 			Served:      series(func(s sample) uint64 { return s.gates[i].served }),
 			Failed:      series(func(s sample) uint64 { return s.gates[i].failed }),
 			Refused:     series(func(s sample) uint64 { return s.gates[i].refused }),

@@ -19,6 +19,8 @@ var (
 	baseScript string
 	//go:embed page/gates.js
 	gatesScript string
+	//go:embed page/health.js
+	healthScript string
 	//go:embed page/lookup.js
 	lookupScript string
 	//go:embed page/controls.js
@@ -40,7 +42,7 @@ var page = sync.OnceValues(func() (document, policy string) {
 	}
 	policy = strings.Join([]string{
 		"default-src 'none'", inline("style", pageStyle),
-		inline("script", baseScript+gatesScript+lookupScript+controlsScript+sessionScript),
+		inline("script", baseScript+gatesScript+healthScript+lookupScript+controlsScript+sessionScript),
 		"connect-src 'self'", "img-src data:", "base-uri 'none'", "form-action 'none'", "frame-ancestors 'none'",
 		"require-trusted-types-for 'script'", "trusted-types 'none'",
 	}, "; ")

@@ -39,12 +39,31 @@ type gateStatus struct {
 	Mode       admission.Mode `json:"mode"` // the policy's
 	Loaded     time.Time      `json:"policy_since"`
 	KillSwitch bool           `json:"kill_switch"`
+	Restart    restart        `json:"restart"`
 
 	// Totals over the routes. Admitted includes WouldRefuse, InFlight and cached answers.
 	Admitted    uint64 `json:"admitted"`
 	Refused     uint64 `json:"refused"`
 	WouldRefuse uint64 `json:"would_refuse"`
 	InFlight    int64  `json:"in_flight"`
+}
+
+// restart is a gate's [admission.Durability].
+type restart struct {
+	StateFile   string   `json:"state_file,omitempty"`
+	SaveError   string   `json:"save_error,omitempty"`
+	KeepsBrake  bool     `json:"keeps_brake"`
+	SharesBrake bool     `json:"shares_brake"`
+	Forgets     []string `json:"forgets"`
+}
+
+func restartOf(g *admission.Gate) restart {
+	d := g.Durability()
+	r := restart{StateFile: d.StateFile, KeepsBrake: d.Brake, SharesBrake: d.SharedBrake, Forgets: orEmpty(d.Forgets)}
+	if d.Err != nil {
+		r.SaveError = d.Err.Error()
+	}
+	return r
 }
 
 type limitStatus struct {
@@ -150,7 +169,7 @@ func (h *Handler) status() *status {
 
 func describeGate(g *admission.Gate) gateStatus {
 	s := gateStatus{Stats: g.Stats(), Limits: []limitStatus{}, Mode: g.Policy().Mode, KillSwitch: g.Shadowed("")}
-	s.Endpoints = firstOfEachLimit(s.Endpoints)
+	s.Endpoints, s.Restart = firstOfEachLimit(s.Endpoints), restartOf(g)
 	for _, r := range s.Routes {
 		would := total(r.WouldRefuse)
 		s.Admitted += r.OK + r.ClientError + r.ServerError + r.Cached + would + uint64(r.InFlight)
@@ -179,11 +198,16 @@ func describeGate(g *admission.Gate) gateStatus {
 	return s
 }
 
+// firstOfEachLimit keeps some of the strained endpoints, and as many of the others.
 func firstOfEachLimit(endpoints []admission.EndpointStats) (first []admission.EndpointStats) {
-	listed := map[string]int{}
+	type kind struct {
+		limit    string
+		strained bool
+	}
+	listed := map[kind]int{}
 	for _, e := range endpoints {
-		if listed[e.Limit] < statusEntries {
-			listed[e.Limit]++
+		if k := (kind{e.Limit, e.Strained}); listed[k] < statusEntries {
+			listed[k]++
 			first = append(first, e)
 		}
 	}

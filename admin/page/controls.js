@@ -1,5 +1,5 @@
 
-// The brake, the noisiest networks and the lists.
+// The brake, the noisiest networks, the lists, and what becomes of changes.
 
 const NETWORKS_SHOWN = 8;
 const PAGE = 100; // entries of a list that are drawn at a time
@@ -71,7 +71,7 @@ function drawNetworks(networks) {
   $("networks-card").hidden = !networks;
   if (!networks) return;
   $("networks-on").checked = networks.on;
-  setText($("networks-note"), !networks.on ? "Off: nothing is kept about any network."
+  setText($("networks-note"), !networks.on ? "Off."
     : `${networks.top.length ? "Refusals" : "No refusals"} in the last minute or two, shadowed ones included.`);
   reconcile($("networks"), "entry", networks.top.slice(0, NETWORKS_SHOWN), (n) => n.network, (part, n, node) => {
     node.style.setProperty("--share", `${(100 * n.refusals) / networks.top[0].refusals}%`);
@@ -142,13 +142,46 @@ onSubmit("deny", async ({ entry, gate }) => {
     const scope = bits ? `${address.includes("-") ? "more than " : ""}${size}` : `every ${ipv6 ? "IPv6" : "IPv4"} address`;
     if (!await confirmed(`Deny ${address} on ${where}?`, `That is ${scope}, health checks included.`, "Deny")) return;
   }
+  const chosen = () => session.status.gates.filter(({ name }) => !only || name === only);
+  const listed = chosen().every(({ name }) => session.added.find(({ id }) => id === `deny ${address}`)?.gates.has(name));
   const denied = await change("lists", { gate: only, list: "deny", add: [address] }, () => {
-    const gates = session.status.gates.filter(({ name }) => !only || name === only);
+    const gates = chosen();
     const idle = gates.filter((g) => g.shadow), enforcing = gates.filter((g) => !g.shadow).map((g) => g.name);
     return [joined([
-      enforcing.length ? `${address} is denied on ${inWords(enforcing)}, by this instance until it restarts.` : `${address} is listed, but not denied.`,
+      enforcing.length ? `${address} ${listed ? "was already" : "is"} denied on ${inWords(enforcing)}, by this instance${gates.every(hasStateFile) ? "" : " until it restarts"}.` : `${address} is listed, but not denied.`,
       ...idle.map((g) => `The entry is not enforced on ${g.name}, ${g.kill_switch ? "whose kill switch is on" : "whose policy is in shadow mode"}.`),
     ], " "), idle.length ? "would" : "good"];
   });
   if (denied) entry.value = "";
 });
+
+function drawChanges() {
+  const { changes } = session;
+  setText($("changes-note"), changes.length ? "" : "None since this instance started.");
+  drawEntries("changes", changes.toReversed(), (c) => String(c.seq), (part, c) => {
+    setText(part("name"), c.detail);
+    setText(part("detail"), joined([`${c.actor}, ${moment(c.time)}`, c.reason], ": "));
+    part("action").hidden = true;
+  });
+}
+
+const hasStateFile = (gate) => Boolean(gate.restart.state_file);
+const forgottenLimits = ({ gates }) => gates.flatMap((gate) => gate.restart.forgets.map((name) => `${gate.name}/${name}`));
+
+function drawReach() {
+  const { status } = session, { gates } = status, alone = "This instance only.";
+  const survives = (kept) => (kept ? "A restart keeps it." : "A restart forgets it.");
+  const shared = limitsOf(status).filter(({ limit }) => limit.shared).map(({ id }) => id), forgotten = forgottenLimits(status);
+  const inSome = (field) => gates.some((gate) => gate.restart[field]);
+  reconcile($("reach"), "entry", [
+    status.brake && ["The brake", `${inSome("shares_brake") ? "Every instance with the same store." : alone} ${survives(inSome("keeps_brake"))}`],
+    ["A deny or a shadow switch", `${alone} ${survives(gates.every(hasStateFile))}`],
+    ["A reset", shared.length ? `Every instance for ${inWords(shared)}, by default within a minute. For other limits, this instance only.` : alone],
+    status.can_reload && ["A reload", alone],
+    ["What clients have spent, and bans", forgotten.length ? `A restart forgets those of ${inWords(forgotten)}.` : "A restart keeps all that lasts over a minute."],
+  ].filter(Boolean), ([name]) => name, (part, [name, detail]) => {
+    setText(part("name"), name);
+    setText(part("detail"), detail);
+    part("action").hidden = true;
+  });
+}

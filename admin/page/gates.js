@@ -1,8 +1,7 @@
 
 // The gates' charts, and the table of limits.
 
-const HISTORY = 60; // seconds in a chart
-const RATES = ["admitted", "refused", "would_refuse"];
+const RATES = ["offered", "served", "refused", "failed", "would_refuse"];
 const limitsOf = (status) => status.gates.flatMap((gate) => gate.limits.map((limit) => ({ gate, limit, id: `${gate.name}/${limit.name}` })));
 
 // ceiling returns the least round number that n fits under.
@@ -25,16 +24,22 @@ function describeShadow({ gate, limit, id }) {
   return [`${state}, but ${gate.kill_switch ? "the kill switch" : "the policy"} still shadows the limit.`, "would"];
 }
 
-// describeOverload says why a limit holds requests back, and those of which endpoints.
-function describeOverload(gate, { name, cap, shadow, overload }) {
-  const mib = (bytes) => `${amount((bytes ?? 0) / 2 ** 20)} MiB`;
-  const why = overload.cause === "memory" ? `the process uses ${mib(overload.memory_used)} of ${mib(overload.memory_limit)}` : "requests queue inside the server";
-  const strained = (gate.endpoints ?? []).filter((e) => e.limit === name && e.strained).slice(0, 5);
-  return joined([
-    `${name} is overloaded since ${moment(overload.since)}: ${why}. It ${shadow ? "would admit" : "admits"} ${amount(cap)} at once.`,
-    ...strained.map((e) => `${joined([e.name, e.route && `route ${e.route}`]) || "All requests"}: ${duration(e.latency_ns)}, usually ${duration(e.baseline_ns)}`),
-    overload.strained > strained.length && `and ${amount(overload.strained - strained.length)} more`,
-  ], "\n");
+function drawChart(part, gate) {
+  const { ago_seconds: ago, gates } = session.history, rates = gates[gate.name];
+  const minutes = Math.max(1, Math.ceil(ago.length / 60)), top = ceiling(Math.max(10, ...RATES.flatMap((rate) => rates[rate])));
+  const xs = ago.map((seconds) => Math.max(0, 100 - (100 * (seconds - ago.at(-1))) / (60 * minutes)).toFixed(2));
+  setText(part("top"), compact.format(top));
+  setText(part("middle"), compact.format(top / 2));
+  setText(part("from"), `${minutes} min ago`);
+  part("chart").setAttribute("aria-label", `Rates of ${gate.name} over the last ${minutes} min, all within ${top} a second`);
+  for (const rate of RATES) {
+    const series = rates[rate], shown = series.some((n) => n > 0);
+    setText(part(rate), series.length ? amount(series.at(-1)) : "–");
+    part(rate).parentElement.hidden = !shown && ["failed", "would_refuse"].includes(rate);
+    const line = series.map((n, i) => `${xs[i]} ${(100 - (100 * n) / top).toFixed(2)}`).join("L");
+    part(rate + "-line").setAttribute("d", shown ? "M" + line : "");
+    part(rate + "-area")?.setAttribute("d", shown ? `M${line}V100H${xs[0]}Z` : "");
+  }
 }
 
 function drawGate(part, gate) {
@@ -47,21 +52,7 @@ function drawGate(part, gate) {
   setSwitch(part("kill"), `Shadow all of ${gate.name}`, gate.kill_switch, (on) =>
     change("shadow", { gate: gate.name, on }, (after) => describeKillSwitch(after.gates.find(({ name }) => name === gate.name))));
 
-  setText(part("overload"), gate.limits.filter((limit) => limit.overload).map((limit) => describeOverload(gate, limit)).join("\n"));
-
-  const points = session.history.filter((sample) => sample.gates.has(gate.name))
-    .map((sample) => ({ x: 100 - (100 * (session.counted.uptime_seconds - sample.time)) / HISTORY, ...sample.gates.get(gate.name) }));
-  const top = ceiling(Math.max(10, ...points.flatMap((p) => RATES.map((rate) => p[rate]))));
-  setText(part("top"), compact.format(top));
-  setText(part("middle"), compact.format(top / 2));
-  part("chart").setAttribute("aria-label", `Rates of ${gate.name} over the last minute, all within ${top} a second`);
-  for (const rate of RATES) {
-    setText(part(rate), points.length ? amount(points.at(-1)[rate]) : "–");
-    const line = points.map((p) => `${p.x.toFixed(2)} ${(100 - (100 * p[rate]) / top).toFixed(2)}`).join("L");
-    const shown = points.some((p) => p[rate] > 0);
-    part(rate + "-line").setAttribute("d", shown ? "M" + line : "");
-    part(rate + "-area")?.setAttribute("d", shown ? `M${line}V100H${points[0].x.toFixed(2)}Z` : "");
-  }
+  drawChart(part, gate);
 
   const facts = [`${amount(gate.in_flight)} in flight`];
   if (gate.limits.some((limit) => limit.max_waiting)) facts.push(`${amount(gate.limits.reduce((sum, limit) => sum + (limit.waiting ?? 0), 0))} waiting`);
@@ -105,7 +96,7 @@ function drawLimit(part, { gate, limit, id }) {
   ].filter(Boolean).join(" · "));
 
   const [used, size, unit] = fullest(limit, gate);
-  const rates = session.history.at(-1)?.limits.get(id);
+  const rates = session.rates.get(id);
   const overflow = rates?.overflowed > 0;
   // An auto cap is full whenever it binds, so only its refusals are a bad sign.
   const strained = limit.cap ? rates?.refused > 0 : used / size >= 0.75;
@@ -124,20 +115,13 @@ function drawLimit(part, { gate, limit, id }) {
     change("shadow", { gate: gate.name, limit: limit.name, on }, (after) => describeShadow(limitsOf(after).find((other) => other.id === id))));
 }
 
-// record adds a sample. The server keeps totals, and rates are their differences.
+// record works out the limits' rates. The server keeps totals, and rates are their differences.
 function record(session) {
-  const { status, counted: before } = session, time = status.uptime_seconds, seconds = time - before.uptime_seconds;
+  const { status, counted: before } = session, seconds = status.uptime_seconds - before.uptime_seconds;
   session.counted = status;
-  session.history = session.history.filter((sample) => sample.time <= time && sample.time >= time - HISTORY);
   if (seconds <= 0) return;
-  const rates = (index, fields) => {
-    const old = new Map(index(before));
-    return new Map(index(status).map(([id, now]) =>
-      [id, Object.fromEntries(fields.map((f) => [f, Math.max(0, (now[f] ?? 0) - ((old.get(id) ?? now)[f] ?? 0)) / seconds]))]));
-  };
-  session.history.push({
-    time,
-    gates: rates((s) => s.gates.map((gate) => [gate.name, gate]), RATES),
-    limits: rates((s) => limitsOf(s).map(({ id, limit }) => [id, limit]), ["charged", "refused", "would_refuse", "overflowed", "waited", "wait_ns"]),
-  });
+  const old = new Map(limitsOf(before).map(({ id, limit }) => [id, limit]));
+  const fields = ["charged", "refused", "would_refuse", "overflowed", "waited", "wait_ns"];
+  session.rates = new Map(limitsOf(status).map(({ id, limit }) =>
+    [id, Object.fromEntries(fields.map((f) => [f, Math.max(0, (limit[f] ?? 0) - ((old.get(id) ?? limit)[f] ?? 0)) / seconds]))]));
 }

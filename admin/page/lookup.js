@@ -1,5 +1,5 @@
 
-// One client: what refuses it, and until when.
+// One client: what becomes of its next request, by what, and until when.
 
 const RULES = {
   policy_deny: "the policy's deny list", added_deny: "a deny entry added here", allow: "the allow list",
@@ -22,17 +22,55 @@ function describeDenial(denial) {
   return `${denial.partly ? "in part " : ""}by ${RULES[denial.rule]} of ${denial.gate}${onRoutes(denial.route && [denial.route])}`;
 }
 
-// obstacles returns a sentence for each thing that refuses the client now.
-function obstacles(found) {
-  const { brake, limits } = found;
-  const denials = (ofRoute) => found.denials.filter((d) => !d.shadow && Boolean(d.route) === ofRoute).map((d) => `Refused ${describeDenial(d)}.`);
-  return [
-    brake && `Refused by the brake (${brake.mode} for ${whom(brake.tenant)}) until somebody resumes.`,
-    ...denials(false),
-    ...limits.filter((row) => row.refuses).map((row) =>
-      `${row.reason === "banned" ? "Banned" : "Refused"} by ${nameOf(row)}${onRoutes(row.routes)}${row.for ? `, while ${row.for},` : ""} ${ending(row)}.`),
-    ...denials(true), // last, since such a route is closed to most clients
-  ].filter(Boolean);
+function describeRefusal(found, v, where) {
+  if (v.reason === "braked") return `Refused by the brake${found.brake ? ` (${found.brake.mode} for ${whom(found.brake.tenant)})` : ""}${where} until somebody resumes.`;
+  if (v.limit) return `${v.reason === "banned" ? "Banned" : "Refused"} by ${nameOf(v)}${where} ${ending(v)}.`;
+  const rules = found.denials.filter((d) => d.gate === v.gate && !d.shadow && (!d.route || !v.routes || v.routes.includes(d.route)));
+  return `Refused ${inWords(rules.map(describeDenial))}.`;
+}
+
+function describeVerdict(found, v) {
+  const others = found.verdicts.filter((other) => other !== v), isRest = v.outcome === "served" && !v.for && others.some((other) => other.gate === v.gate);
+  const where = joined([
+    v.endpoint && ` on ${v.endpoint}`, isRest ? " on the other routes" : !v.endpoint && onRoutes(v.routes), v.for && `, while ${v.for},`,
+  ], "");
+  const seconds = (n) => duration(1e9 * n);
+  switch (v.outcome) {
+    case "served":
+      return `Served${others.some((other) => other.gate !== v.gate) ? ` by ${v.gate}` : ""}${where.replace(/,$/, "")}.`;
+    case "cached":
+      return `Over the limit ${nameOf(v)}${where}, so it gets the cached status.`;
+    case "waits":
+      return joined([
+        `Made to wait by ${nameOf(v)}${where}${v.wait_seconds ? ` for about ${seconds(v.wait_seconds)}` : ""}.`,
+        v.shed_share >= 0.01 ? `About ${percent(v.shed_share)} of its requests are shed.` : v.max_wait_seconds && `After ${seconds(v.max_wait_seconds)} it would be refused.`,
+      ], " ");
+    case "shed":
+      return `Shed by ${nameOf(v)}${where}${v.shed_share < 1 ? `: about ${percent(v.shed_share)} of its requests,` : ""} until ${v.endpoint ? "the overload ends" : "work in flight ends"}.`;
+  }
+  return describeRefusal(found, v, where);
+}
+
+// obstacles returns a sentence for each verdict but those that serve the client.
+const obstacles = (found) => found.verdicts.filter((v) => v.outcome !== "served").map((v) => describeVerdict(found, v));
+
+function describeFound(found) {
+  if (found.outcome !== "served") return joined(found.verdicts.map((v) => describeVerdict(found, v)), "\n") || describeRefusal(found, { reason: "braked" }, "");
+  return found.unchecked.length ? "Served, by the limits that could be checked." : "Served.";
+}
+
+function toneOf(found) {
+  if (!found || found.refused) return "bad";
+  if (found.outcome !== "served") return "would";
+  return found.unchecked.length ? "admitted" : "good";
+}
+
+// describeReading says how a key or tenant was read, unless that is plain.
+function describeReading({ identities = {} }) {
+  const { client, identities: named } = session.query;
+  const read = Object.values(identities).flatMap(Object.entries);
+  const isPlain = read.every(([name, value]) => value === (named[name] ?? client)) && new Set(read.map(([name]) => name).filter((name) => !(name in named))).size < 2;
+  return !isPlain && `Read as ${inWords(read.map(([name, value]) => `${name} ${value}`))}. To say otherwise, name each under More.`;
 }
 
 // caveats returns what keeps the answer from being the whole story.
@@ -40,6 +78,7 @@ function caveats(found) {
   const own = found.limits.filter((row) => row.by !== "global"), assumed = own.filter((row) => row.plan_assumed);
   const silent = found.limits.filter((row) => row.store_error);
   return [
+    describeReading(found),
     ...found.denials.filter((d) => d.shadow).map((d) => `But for shadow mode it would be refused ${describeDenial(d)}.`),
     silent.length && `The shared store does not answer, so ${inWords(silent.map(nameOf))} cannot be read from it.`,
     !found.address && own.length && !silent.length && !own.some((row) => hasSpent(row) || row.unlimited) && "Nothing is spent under this name: check its spelling.",
@@ -61,7 +100,7 @@ function drawStanding(part, row) {
   setText(part("gate"), row.gate);
   setText(part("name"), row.limit);
   part("state").hidden = !row.reason;
-  setPill(part("state"), row.refuses ? (row.reason === "banned" ? "banned" : "refusing") : row.shadow ? "would refuse" : "waits", row.refuses ? "bad" : "would");
+  setPill(part("state"), row.refuses ? ({ banned: "banned", overloaded: "shedding" }[row.reason] ?? "refusing") : row.shadow ? "would refuse" : "waits", row.refuses ? "bad" : "would");
   setText(part("terms"), joined([
     row.by + onRoutes(row.routes), row.for && `${row.for} peers`, row.plan && `plan ${row.plan}`, row.adjusted && "raised or lowered",
     row.plan_assumed && "plan not known", row.shared && (row.store_error ? `store down: ${OUTAGES[row.outage]}` : "shared"),
@@ -81,15 +120,15 @@ async function reset(row) {
   const { query, found: { address } } = session, parts = row.by.split("+").map((part) => part.trim());
   const body = { gate: row.gate, limit: row.limit };
   if (parts.some((part) => part.startsWith("identity."))) {
-    Object.assign(body, { identities: query.identities, plan: query.plan, client: address && !query.address ? undefined : query.client });
+    Object.assign(body, { identities: query.identities, plan: query.plan, route: query.route, client: address && !query.address ? undefined : query.client });
   }
   if (parts.some((part) => ["address", "network", "session"].includes(part))) body.address = query.address ?? query.client;
   if (row.by === "global" && !await confirmed(`Reset ${nameOf(row)} for everybody?`, "It is one budget for all clients, not this client's own.", "Reset")) return;
-  await change("reset", body, () => {
+  await change("reset", body, ({ forgiven }) => {
     if (session.query !== query || !session.found) return [`${nameOf(row)} is reset.`, "would"];
     const after = session.found.limits.find((other) => nameOf(other) === nameOf(row)) ?? row, left = obstacles(session.found);
     const done = after.overflowed ? `${nameOf(row)} is not reset: its table is full, and others share this budget.`
-      : `${nameOf(row)} ${hasSpent(row) || row.reason ? "is reset" : "had nothing to reset"}: ${describeLeft(after)}.`;
+      : `${nameOf(row)} ${forgiven || row.reason === "banned" ? "is reset" : "had nothing to reset"}: ${describeLeft(after)}.`;
     return [joined([
       done, ...(left.length ? left.map((text) => "Still: " + text) : ["No limit that was checked refuses it now."]),
       row.shared && "Another instance may go on refusing until it asks the store again, by default within a minute.",
@@ -107,13 +146,15 @@ function drawLookup() {
   form.plan.parentElement.hidden = !plans.length;
   setOptions(form.plan, [["as last seen", ""], ...plans.map((name) => [name, name])]);
 
+  const routes = new Set(status.gates.flatMap((gate) => gate.routes.map(({ name }) => name)).filter(Boolean));
+  setOptions($("routes"), [...routes].map((name) => [name, name]));
+
   $("found").hidden = !query;
   if (!query) return;
-  const lines = found ? obstacles(found) : [session.lookupError];
-  const who = joined([query.client, query.address, ...Object.entries(query.identities).map((pair) => pair.join(" "))], ", ");
-  $("verdict").className = "banner " + (lines.length ? "bad" : "good");
+  const who = joined([query.client, query.address, ...Object.entries(query.identities).map((pair) => pair.join(" ")), query.route], ", ");
+  $("verdict").className = "banner " + toneOf(found);
   setText($("verdict-who"), who);
-  setText($("verdict-text"), lines.join("\n") || (found.unchecked.length ? "No limit that was checked refuses it." : "Nothing refuses it."));
+  setText($("verdict-text"), found ? describeFound(found) : session.lookupError);
   setText($("caveats"), found ? caveats(found).join("\n") : "");
   reconcile($("standings"), "standing", found?.limits ?? [], nameOf, drawStanding);
 }
@@ -121,7 +162,9 @@ function drawLookup() {
 onSubmit("lookup", async (form) => {
   const current = session, text = (input) => input.value.trim() || undefined;
   const identities = current.status.identities.map((name) => [name, text(form["identity." + name])]).filter(([, value]) => value);
-  const query = { client: text(form.client), address: text(form.address), identities: Object.fromEntries(identities), plan: text(form.plan) };
+  const query = {
+    client: text(form.client), address: text(form.address), route: text(form.route), identities: Object.fromEntries(identities), plan: text(form.plan),
+  };
   const asked = ++current.lookups;
   Object.assign(current, { query: null, found: null });
   drawLookup();

@@ -6,17 +6,19 @@ const LISTS_EVERY = 5; // polls
 function draw() {
   const { status, lost } = session;
   $("reload").hidden = !status.can_reload;
-  setBanner("reload-error", status.reload_error && `A reload failed, and what it could not read stays as it was.\n${status.reload_error}`);
   setBanner("offline", lost && `${lost} The figures are from ${moment(session.heard)}.`);
   $("console").classList.toggle("stale", Boolean(lost));
   setPill($("link"), lost ? "stale" : "live", lost ? "bad" : "good");
+  drawHealth();
+  drawRestart();
   reconcile($("gates"), "gate", status.gates, (gate) => gate.name, drawGate);
   reconcile($("limits"), "limit", limitsOf(status), ({ id }) => id, drawLimit);
   drawLookup();
   drawBrake();
   drawNetworks(status.networks);
   drawLists();
-  document.title = lost ? "weir: no answer" : $("alarm").hidden ? "weir" : "weir: the brake is on";
+  drawChanges();
+  drawReach();
 }
 
 // switchedOn names all that an operator has set, and a restart may lose.
@@ -29,26 +31,42 @@ function switchedOn({ status, brake, added }) {
   ];
 }
 
-function announceRestart(before, after) {
-  const kept = new Set(switchedOn(after));
-  for (const name of switchedOn(before)) after.gone.add(name);
-  const gone = [...after.gone].filter((name) => !kept.has(name));
-  setText($("restart-text"), joined([
-    `The server restarted at ${moment(Date.now() - 1000 * after.status.uptime_seconds)}, or another instance is answering. Local budgets are not those shown before.`,
-    gone.length ? `Gone: ${gone.join(", ")}.` : "No brake, entry or switch that this page showed is gone.",
-  ], "\n"));
-  $("restart").hidden = false;
+// noteRestart tells a restart from another instance, which was up while the last one answered.
+function noteRestart(before, after) {
+  const { uptime_seconds: uptime, started } = after.status, isNew = 1000 * uptime < after.heard - before.heard + 1000;
+  after.restart = {
+    text: isNew ? `The server restarted at ${moment(started)}.` : `Another instance is answering, which started at ${moment(started)}.`,
+    gone: new Set([...(before.restart?.gone ?? []), ...switchedOn(before)]),
+    forgotten: isNew ? forgottenLimits(after.status) : [],
+  };
   notify("", "");
+}
+
+function drawRestart() {
+  const { restart } = session;
+  $("restart").hidden = !restart;
+  if (!restart) return;
+  const inForce = switchedOn(session);
+  for (const name of inForce) restart.gone.delete(name);
+  const some = (names) => names.slice(0, 5).join(", ") + (names.length > 5 ? ` and ${exactly(names.length - 5)} more` : "");
+  setText($("restart-text"), joined([
+    restart.text,
+    restart.gone.size && `Gone: ${some([...restart.gone])}.`,
+    inForce.length && `In force: ${some(inForce)}.`,
+    restart.forgotten.length && `Clients start afresh at ${some(restart.forgotten)}.`,
+  ], "\n"));
 }
 
 // refresh reads the server's state. What is long and seldom changes is read only if
 // thorough is set, or the status shows that it has changed.
 async function refresh(current, thorough) {
   const turn = ++current.asked, before = { ...current }, ask = (endpoint, body) => call(endpoint, body, current);
-  const status = await ask("status"), next = { status, lost: "", heard: Date.now() };
+  const [status, history] = await Promise.all([ask("status"), ask("history")]), next = { status, history, lost: "", heard: Date.now() };
   const restarted = Boolean(before.status) && status.instance !== before.status.instance;
   const brakeState = (s) => JSON.stringify(s?.brake);
-  if (thorough || restarted) [next.added, next.rules] = (await Promise.all([ask("lists"), ask("rules")])).map(entriesOf);
+  const changed = restarted || status.changes !== before.status?.changes;
+  if (changed) next.changes = await ask("audit");
+  if (thorough || changed) [next.added, next.rules] = (await Promise.all([ask("lists"), ask("rules")])).map(entriesOf);
   if (thorough || restarted || brakeState(status) !== brakeState(before.status)) next.brake = await ask("brake");
   const lookup = before.query && await ask("lookup", before.query)
     .then((found) => ({ found: { ...found, time: Date.now() } }), (error) => ({ found: null, lookupError: error.message }));
@@ -58,8 +76,8 @@ async function refresh(current, thorough) {
   }
   Object.assign(current, next, current.query === before.query && lookup, { answered: turn });
   if (restarted) {
-    Object.assign(current, { history: [], counted: status });
-    announceRestart(before, current);
+    Object.assign(current, { rates: new Map(), counted: status });
+    noteRestart(before, current);
   }
   if (before.status?.reload_error && !status.reload_error) dismiss("reload");
 }
@@ -96,7 +114,7 @@ function signOut() {
 onSubmit("sign-in", async ({ actor, token }) => {
   const next = {
     actor: actor.value.trim(), token: token.value.trim(),
-    history: [], shown: {}, gone: new Set(), asked: 0, answered: 0, lookups: 0,
+    rates: new Map(), shown: {}, asked: 0, answered: 0, lookups: 0,
   };
   token.value = "";
   await refresh(next, true);
@@ -108,9 +126,12 @@ onSubmit("sign-in", async ({ actor, token }) => {
   poll(next);
 });
 
-$("reload").onclick = () => change("reload", {}, () => ["The policy is reloaded.", "good"]);
+$("reload").onclick = () => {
+  const loaded = (status) => status.gates.map((gate) => gate.policy_since).join(), before = loaded(session.status);
+  change("reload", {}, (after) => [loaded(after) === before ? "Reloaded. The policy is as it was." : "The policy is reloaded.", "good"]);
+};
 $("sign-out").onclick = signOut;
 $("restart-seen").onclick = () => {
-  $("restart").hidden = true;
-  session.gone.clear();
+  session.restart = null;
+  draw();
 };

@@ -178,3 +178,14 @@ func (b *tab) inView(selector string) {
 	b.Helper()
 	b.until(fmt.Sprintf("((box) => box.top >= 0 && box.bottom <= innerHeight && box.right <= innerWidth)(document.querySelector(%q).getBoundingClientRect())", selector))
 }
+
+// fitsFrom320 checks that nothing leaves the page or its card, at the widths where the
+// layout changes. It ends at the narrowest.
+func (b *tab) fitsFrom320() {
+	b.Helper()
+	for _, width := range []int64{1000, 641, 390, 320} {
+		b.do(chromedp.EmulateViewport(width, 740))
+		b.until(fmt.Sprintf(`document.documentElement.scrollWidth <= %d &&
+			[...document.querySelectorAll(".card, .scroll")].every((e) => e.scrollWidth <= e.clientWidth)`, width))
+	}
+}

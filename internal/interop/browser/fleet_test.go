@@ -41,6 +41,8 @@ func sharingLimits(b *tab) {
 	here, there, acme := instance(), instance(), keying.ID("tenant", "acme").WithPlan("pro")
 	there.ask(5, "192.0.2.1", acme)
 	b.signIn(here.internal.URL)
+	b.sees("#reach", "Every instance for http/calls and http/strict")
+	b.sees("#reach", "The brakeThis instance only.")
 	b.lookUp("acme")
 	b.sees("#caveats", "This instance knows no plan for it")
 	here.ask(1, "192.0.2.1", acme)
@@ -64,7 +66,7 @@ func sharingLimits(b *tab) {
 	b.click(`[aria-label="Reset http/calls"]`)
 	b.sees("#notice.bad", "only this instance's own count is reset")
 	redis.Restart()
-	b.sees("#verdict", "Nothing refuses it")
+	b.sees("#verdict", "Served.")
 }
 
 // A trail is the least that an [admission.BrakeStore] can be.
@@ -103,6 +105,7 @@ func sharingABrake(b *tab) {
 	}
 	b.signIn(here.internal.URL)
 
+	b.sees("#reach", "The brakeEvery instance with the same store. A restart keeps it.")
 	drain("acme") // and this instance has yet to hear of it
 	b.fillBrake("released", "acme", "over\r")
 	b.sees("#notice.good", "The brake for tenant acme is released")
@@ -115,7 +118,7 @@ func sharingABrake(b *tab) {
 	b.sees("#alarm", "night shift: drill")
 	b.sees("#history-title", "History (3)")
 	here.restart(b.T)
-	b.sees("#restart", "No brake, entry or switch that this page showed is gone")
+	b.sees("#restart", "In force: the brake for everybody.")
 	here.answers(b.T, 1, http.StatusServiceUnavailable)
 }
 

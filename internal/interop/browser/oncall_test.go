@@ -50,6 +50,7 @@ func TestOnCall(t *testing.T) {
 		"a phone shows a restart and a reload":   onAPhone,
 		"shared limits through an outage":        sharingLimits,
 		"two instances share a brake":            sharingABrake,
+		"a dead upstream is shown":               withADeadUpstream,
 		"behind a TLS proxy":                     behindAProxy,
 	} {
 		t.Run(name, func(t *testing.T) { story(&tab{t, browser.ctx}) })
@@ -186,7 +187,21 @@ func onAPhone(b *tab) {
 	b.sees(".stale .gate", "http")
 
 	s.restart(b.T)
+	b.sees("#restart", "The server restarted at")
 	b.sees("#restart", "Gone: the brake for everybody, deny 192.0.2.0/24.")
+	b.sees("#restart", "Clients start afresh at http/address, http/server.")
+	b.sees("#reach", "A deny or a shadow switchThis instance only. A restart forgets it.")
 	b.inView("#restart")
-	b.until(`!document.querySelector(".stale") && document.documentElement.scrollWidth <= 390`)
+	b.until(`!document.querySelector(".stale")`)
+	b.fitsFrom320()
+}
+
+func withADeadUpstream(b *tab) {
+	s := newSite(b.T)
+	b.signIn(s.internal.URL)
+	b.sees("#health.good", "Nothing is wrong")
+	s.unanswered.Add(7)
+	b.sees("#health.bad", "The upstream is failing")
+	b.sees("#health", "In all: refused 7.")
+	b.sees("#health", markup)
 }

@@ -38,8 +38,8 @@ func TestThePageSaysThatMemoryIsShort(t *testing.T) {
 		t.Cleanup(ticket.Done)
 		return d.Admitted()
 	})
-	b.sees(".gate", "server is overloaded since")
-	b.until(`/the process uses [\d.]+ MiB of 256 MiB\. It admits \d+ at once/.test(document.querySelector(".gate").textContent)`)
+	b.sees("#health.bad", "http/server has been overloaded since")
+	b.until(`/the process uses [\d.]+ MiB of 256 MiB\.\s+Cap, at once\s+\d/.test(document.querySelector("#health").innerText)`)
 }
 
 func TestThePageShowsAnOverloadAndItsEndpoints(t *testing.T) {
@@ -51,8 +51,8 @@ func TestThePageShowsAnOverloadAndItsEndpoints(t *testing.T) {
 	defer clients.Wait()
 	defer stop()
 	worker := make(chan struct{}, 1)
-	send := func(n int) {
-		ticket, d := s.gate.Wait(ctx, admission.Request{Addr: netip.AddrFrom4([4]byte{10, byte(n), 0, 1}), Endpoint: "export"})
+	send := func(addr netip.Addr) {
+		ticket, d := s.gate.Wait(ctx, admission.Request{Addr: addr, Endpoint: "export"})
 		defer ticket.Done()
 		if !d.Admitted() {
 			return
@@ -65,18 +65,27 @@ func TestThePageShowsAnOverloadAndItsEndpoints(t *testing.T) {
 		}
 	}
 	for n := range 30 {
-		send(n)
+		addr := netip.AddrFrom4([4]byte{10, byte(n), 0, 1})
+		send(addr)
+		ticket, _ := s.gate.Admit(admission.Request{Addr: addr, Endpoint: "home"})
+		ticket.Done()
 	}
 	clients.Go(func() {
-		for n := 0; ctx.Err() == nil; n++ {
-			clients.Go(func() { send(n) })
+		for ctx.Err() == nil {
+			clients.Go(func() { send(netip.MustParseAddr("203.0.113.7")) })
 			time.Sleep(5 * time.Millisecond)
 		}
 	})
-	b.sees(".gate", "server is overloaded since")
-	b.until(`/admits \d+ at once\.\nexport: [\d.]+ m?s, usually [\d.]+ ms/.test(document.querySelector(".gate").textContent)`)
-	b.do(chromedp.EmulateViewport(360, 740))
-	b.until("document.documentElement.scrollWidth <= 360")
+	b.sees("#health.bad", "http/server has been overloaded since")
+	b.until(`/export\s+[\d.,]+ m?s, usually [\d.]+ ms/.test(document.querySelector("[data-part=strained]").innerText)`)
+	b.sees("[data-part=spared]", "home")
+	b.sees("[data-part=networks]", "203.0.113.0/24")
+	b.sees("[data-part=priorities]", "normal100%")
+	b.until(`document.title.startsWith("Overloaded")`)
+	b.inView("#health")
+	b.lookUp("203.0.113.7")
+	b.sees("#verdict.bad", "Shed by http/server on export")
+	b.fitsFrom320()
 }
 
 func TestThePageShowsTheCapTheLineAndTheWaits(t *testing.T) {
@@ -114,11 +123,12 @@ func TestThePageShowsTheCapTheLineAndTheWaits(t *testing.T) {
 	b.sees("#limits", "1 of 1 in flight")
 	b.sees("#limits", "3 of 50 waiting")
 	b.sees(".gate", "3 waiting")
+	b.lookUp("192.0.2.1")
+	b.sees("#verdict.would", "Made to wait by http/server")
 	if tone := b.eval(`document.querySelector("#limits [data-part=bar]").className`); tone != "admitted" {
 		t.Errorf("an auto cap that refuses nobody is drawn as %q", tone)
 	}
 	running.Done()
 	b.until(`/\d\/s wait about [\d.]+ ms/.test(document.querySelector("#limits").textContent)`)
-	b.do(chromedp.EmulateViewport(360, 740))
-	b.until("document.documentElement.scrollWidth <= 360")
+	b.fitsFrom320()
 }

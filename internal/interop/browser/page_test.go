@@ -27,6 +27,8 @@ func TestAnOperatorWithOnlyAKeyboard(t *testing.T) {
 	b.sees("#notice", "The token is wrong")
 	b.press(secret + "\r")
 	b.sees(".gate", "enforcing")
+	b.sees("#health.good", "Nothing is wrong")
+	b.sees("#uptime", "Up for")
 	if kept := b.eval("localStorage.length + sessionStorage.length + document.cookie + location.search"); kept != "0" {
 		t.Errorf("the page keeps %q", kept)
 	}
@@ -39,7 +41,8 @@ func TestAnOperatorWithOnlyAKeyboard(t *testing.T) {
 	b.sees("#networks li", "127.0.0.0/24")
 	b.sees("#networks li", "35")
 	b.sees("#limits", "5 of 100 tokens")
-	for _, line := range []string{"admitted", "refused"} {
+	b.sees("#health.bad", "Much is refused")
+	for _, line := range []string{"offered", "served", "refused"} {
 		b.until(fmt.Sprintf(`document.querySelector("[data-part=%s-line]").getBBox().height > 0`, line))
 	}
 	if focused := b.eval("document.activeElement.id"); focused != "networks-on" {
@@ -76,6 +79,7 @@ func TestAnOperatorWithOnlyAKeyboard(t *testing.T) {
 	b.press("\r")
 	b.sees("#notice", "oncall broke "+markup)
 	s.misedited.Store(true)
+	b.sees("#reload-error", "Still in force: what was loaded at")
 	b.sees("#reload-error", "weir.yaml:3: "+markup)
 	if images := b.eval("document.images.length"); images != "0" {
 		t.Errorf("text became %s images", images)
@@ -95,13 +99,14 @@ func TestAnOperatorWithOnlyAKeyboard(t *testing.T) {
 	b.tabTo("#lists button")
 	b.press("\r")
 	b.sees("#notice", "no longer denied")
+	b.sees("#changes", "deny list of http: added 127.0.0.0/24")
+	b.sees("#changes", "deny list of http: removed 127.0.0.0/24")
 	if _, d := s.gate.Admit(admission.Request{Addr: netip.MustParseAddr("127.0.0.2")}); !d.Admitted() {
 		t.Errorf("still refused: %v", d.Reason)
 	}
 
 	t.Log("on a phone, light and dark")
-	b.do(chromedp.EmulateViewport(360, 740))
-	b.until("document.documentElement.scrollWidth <= 360")
+	b.fitsFrom320()
 	for scheme, brightness := range map[string]string{"light": "> 200", "dark": "< 50"} {
 		media := emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}
 		if _, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, media); err != nil {

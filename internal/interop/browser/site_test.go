@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/admission"
@@ -26,6 +27,7 @@ type site struct {
 	gate, adminGate  *admission.Gate
 	brake            *admission.Brake
 	down, misedited  atomic.Bool
+	unanswered       atomic.Uint64 // by its upstream
 
 	options    []admission.Option
 	brakeStore admission.BrakeStore
@@ -62,6 +64,9 @@ func (s *site) restart(t *testing.T) {
 	s.guard, s.gate, s.brake = guard, guard.Gate(), brake
 	handler, err := admin.New(admin.Config{
 		Gates: []*admission.Gate{guard.Gate()}, Allow: []string{"127.0.0.1"}, Token: token, Networks: networks, Logger: log,
+		Upstream: func() admin.Upstream {
+			return admin.Upstream{Errors: map[string]uint64{"refused": s.unanswered.Load()}, LastError: markup, LastErrorAt: time.Now()}
+		},
 		Reload: func(actor string) error { return errors.New(actor + " broke " + markup) },
 		ReloadErr: func() error {
 			if s.misedited.Load() {
