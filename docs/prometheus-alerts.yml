@@ -29,7 +29,41 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.gate }} is overloaded, and refuses {{ $value | humanizePercentage }} of its traffic"
-          description: The log names the endpoints and the cause. If their traffic is as usual, look for a slow dependency. If it has risen, look at the noisiest networks, then add capacity.
+          description: The admin page names the strained endpoints and who is shed. If their traffic is as usual, look for a slow dependency. If one network stands out, deny it; otherwise add capacity.
+
+      - alert: WeirSheddingImportantWork
+        expr: sum by (job, gate, priority) (rate(weir_limit_shed_total{priority=~"critical|high"}[5m])) > 0.1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.gate }} sheds {{ $labels.priority }} requests"
+          description: Shedding the rest was not enough. Add capacity, or give fewer routes that priority.
+
+      - alert: WeirSlowDespiteShedding
+        expr: weir_limit_latency_seconds / (weir_limit_baseline_seconds > 0) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Under limit {{ $labels.limit }} on {{ $labels.instance }}, requests take {{ $value | humanize }} times as long as usual"
+          description: The cap does not drain the queue. Look for a shadowed limit, a high min_concurrency, or load that does not pass weir.
+
+      - alert: WeirServerErrors
+        expr: |
+          sum by (job, gate) (rate(weir_requests_total{outcome="server_error"}[5m]))
+            / sum by (job, gate) (rate(weir_requests_total{outcome=~"ok|client_error|server_error"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of what {{ $labels.gate }} admits ends in a server error"
+          description: These are the application's errors, or its upstream's, and no refusals.
+
+      - alert: WeirUpstreamFailing
+        expr: sum by (job, instance, cause) (rate(weir_upstream_errors_total[5m])) > 0.1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The upstream of {{ $labels.instance }} does not answer ({{ $labels.cause }})"
+          description: The admin page and the log have the last error.
 
       - alert: WeirLineNearlyFull
         expr: weir_limit_waiting / weir_limit_max_waiting > 0.8
@@ -95,6 +129,21 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach the store of its shared limits"
           description: Each shared limit follows its outage setting until the store is back.
+
+      - alert: WeirStoreLosingCharges
+        expr: max by (job, instance) (rate(weir_store_lost_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has dropped charges that were meant for the shared store"
+          description: Shared limits will count less than was used.
+
+      - alert: WeirStateNotSaved
+        expr: max by (job, instance) (weir_state_save_failed) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot save its state file"
+          description: A restart would go back to the last save. The log and the admin page name the fault.
 
       - alert: WeirReloadFailed
         expr: max by (job, instance) (weir_reload_failed) > 0

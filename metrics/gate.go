@@ -58,7 +58,7 @@ type gateInstruments struct {
 	keys, maxKeys, reclaimed, overflowed          metric.Int64Observable
 
 	shadow, brake, brakedTenants, untrusted, sniffs metric.Int64Observable
-	sessions, maxSessions, kernelDrops              metric.Int64Observable
+	sessions, maxSessions, kernelDrops, saveFailed  metric.Int64Observable
 
 	drops, refusedWrites, refusedSessions, endedSessions metric.Int64Observable
 
@@ -85,6 +85,7 @@ func newGateInstruments(s *instrumentSet) *gateInstruments {
 		shadow:        s.gauge("weir.shadow", "", "1 while the policy's mode or the kill switch shadows the gate, otherwise 0."),
 		brake:         s.gauge("weir.brake", "", "The global brake: 0 released, 1 drain, 2 stop-now."),
 		brakedTenants: s.gauge("weir.brake.tenants", "{tenant}", "Tenants whose own brake is engaged."),
+		saveFailed:    s.gauge("weir.state.save_failed", "", "1 while the state file cannot be saved, otherwise 0."),
 		untrusted:     s.counter("weir.untrusted_headers", "{request}", "Forwarding headers from private peers that are not trusted proxies."),
 		sniffs:        s.counter("weir.sniffs", "{sniff}", "The sniffer's answers."),
 		sessions:      s.level("weir.sessions", "{session}", "UDP sessions."),
@@ -112,6 +113,7 @@ func (in *gateInstruments) observeGate(s series, g *admission.Gate) {
 	}
 	in.store.observe(s, stats, limits)
 	s.observe(in.shadow, oneIf(stats.Shadow))
+	s.observe(in.saveFailed, oneIf(g.Durability().Err != nil))
 	s.observe(in.untrusted, int64(stats.UntrustedHeaders))
 	if brake := g.Brake(); brake != nil {
 		in.observeBrake(s, brake)

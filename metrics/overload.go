@@ -13,7 +13,7 @@ import (
 // requests. Endpoints are counted and not named, since clients can add to them.
 type overloadInstruments struct {
 	maxInFlight, maxConcurrency, waiting, maxWaiting, waited metric.Int64Observable
-	overloaded, strained                                     metric.Int64Observable
+	overloaded, strained, shed                               metric.Int64Observable
 
 	waitTime, latency, baseline metric.Float64Observable
 }
@@ -29,6 +29,7 @@ func newOverloadInstruments(s *instrumentSet) overloadInstruments {
 
 		overloaded: s.gauge("weir.limit.overloaded", "", "1 while an auto limit holds requests back for this cause, otherwise 0."),
 		strained:   s.gauge("weir.limit.strained_endpoints", "{endpoint}", "Endpoints that share the cap of an overloaded limit."),
+		shed:       s.counter("weir.limit.shed", "{request}", "Requests that the limit refused as overloaded, or in shadow mode would have."),
 		latency:    s.duration("weir.limit.latency", "How long requests to the strained endpoints take, or 0."),
 		baseline:   s.duration("weir.limit.baseline", "How long they take without a queue, or 0."),
 	}
@@ -42,6 +43,12 @@ func (in *overloadInstruments) observe(s series, l admission.LimitStats, defined
 		in.observeOverload(s, l.Overload)
 	case defined.By == admission.ByGlobal && defined.Concurrency > 0:
 		s.observe(in.maxInFlight, int64(defined.Concurrency))
+	}
+	if hasPool := defined.By == admission.ByGlobal && defined.Concurrency > 0; defined.Concurrency == budget.Auto || hasPool && defined.Wait > 0 {
+		s.with("priority", "critical").observe(in.shed, int64(l.Shed.Critical))
+		s.with("priority", "high").observe(in.shed, int64(l.Shed.High))
+		s.with("priority", "normal").observe(in.shed, int64(l.Shed.Normal))
+		s.with("priority", "low").observe(in.shed, int64(l.Shed.Low))
 	}
 	if defined.MaxWaiting > 0 {
 		s.observe(in.waiting, int64(l.Waiting))

@@ -28,6 +28,8 @@ func TestTheLineAndItsWaitsAreReported(t *testing.T) {
 		expect(t, reader, map[string]int64{
 			"weir.limit.waiting{gate=http,limit=server}":               0,
 			"weir.limit.waited{gate=http,limit=server}":                1,
+			"weir.limit.shed{gate=http,limit=server,priority=normal}":  1,
+			"weir.limit.shed{gate=http,limit=server,priority=high}":    0,
 			"weir.requests{gate=http,outcome=overloaded,route=(none)}": 1,
 		})
 		if text := scrape(); !regexp.MustCompile(`(?m)^weir_limit_wait_seconds_total\{.*\} 1\.5$`).MatchString(text) {

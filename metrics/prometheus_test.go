@@ -73,7 +73,8 @@ func exposeEverything(t *testing.T) exposition {
 		}
 		visit(g, admission.Request{Cost: 1e6, Cached: true})
 	}
-	exposed := exposition{}
+	// The proxy exports this one itself, and tests that it does.
+	exposed := exposition{"weir_upstream_errors_total": {"job": {"any"}, "instance": {"any"}, "cause": {"no_answer"}}}
 	for _, sample := range sampleLine.FindAllStringSubmatch(scrape(), -1) {
 		name := sample[1]
 		if exposed[name] == nil {

@@ -72,7 +72,7 @@ function drawRows(list, rows) {
 }
 
 function endpointRows(endpoints, count, describe) {
-  const rows = endpoints.slice(0, ENDPOINTS_SHOWN).map((e) => [joined([e.name === "*" ? "All requests" : e.name, e.route && `(${e.route})`], " "), describe(e)]);
+  const rows = endpoints.slice(0, ENDPOINTS_SHOWN).map((e) => [joined([e.name === "*" ? "unnamed" : e.name, e.route && `(${e.route})`], " "), describe(e)]);
   return count > rows.length ? [...rows, ["and more", ""]] : rows;
 }
 

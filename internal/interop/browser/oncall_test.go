@@ -171,6 +171,8 @@ func onAPhone(b *tab) {
 	defer b.do(chromedp.EmulateReset())
 	b.signIn(s.internal.URL)
 	b.lookUp("192.0.2.1")
+	b.sees("#verdict", "Refused by a deny entry added here")
+	b.lookUp("198.51.100.1")
 	b.sees("#verdict", "Refused by the brake")
 	b.until(`[...document.querySelectorAll("#limits td, #standings button")].every((e) => e.checkVisibility() && e.getBoundingClientRect().right <= 390)`)
 
