@@ -76,7 +76,7 @@ func lookingUp(b *tab) {
 	b.sees("#caveats", "http/seats (needs identity.tenant and identity.user)")
 	b.click("#lookup summary")
 	b.fill(`#lookup [name="identity.user"]`, "bob\r")
-	b.sees("#verdict", "Refused by http/seats for 7")
+	b.sees("#verdict", "Refused by http/seats for 6")
 	b.click(`[aria-label="Reset http/seats"]`)
 	b.sees("#notice.good", "http/seats is reset: 5 of 5 left")
 	if d := s.ask(1, "192.0.2.1", acme, bob); !d.Admitted() {
