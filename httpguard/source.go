@@ -16,7 +16,7 @@ import (
 
 // A Source says where in a request the guard finds an identity. Set one of the
 // first six fields. The value is the client's own claim, so only a fingerprint of
-// it is kept, and its routes need a limit by address too.
+// it is kept, and [Authentication] bounds the guesses at it.
 //
 // White space around a value is dropped. A request that has two different values,
 // or one over 8 KiB, or one that cannot be decoded, is refused with 400.

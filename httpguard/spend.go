@@ -48,9 +48,9 @@ func checkUnit(r *http.Request, unit string) {
 }
 
 // Refund gives back what r has cost its limits by identity, as when the server has
-// failed it. What it has cost the other limits
-// stays spent, so that such requests are not free to send. For a unit, use
-// [Settle]. Call Refund before the handler returns.
+// failed it. What it has cost the other limits stays spent, so that such requests are not
+// free to send. For a unit, use [Settle].
+// Call Refund before the handler returns.
 func Refund(r *http.Request) { guardsOf(r).Refund() }
 
 // IdentityOf returns the identity that a guard has read from r under name; see
