@@ -181,6 +181,7 @@ func compile(c Config, faults *fault.List) (*rules, admission.Policy) {
 	if _, err := protocol.Resolve(admission.Policy{Strict: p.Strict, NoDefaults: p.NoDefaults, Keys: p.Keys, Limits: p.Limits, Routes: p.Routes}); err == nil && c.Sessions != nil {
 		separate(&p)
 		if !p.Strict {
+			keepReserves(&p)
 			p.Limits = append(p.Limits, admission.Protocol{Defaults: sessionLimits()}.DefaultsFor(p)...)
 		}
 		if r.hasCritical {

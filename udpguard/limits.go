@@ -71,6 +71,25 @@ func separate(p *admission.Policy) {
 	})
 }
 
+// keepReserves keeps a tenth of each global rate of datagrams that says neither
+// whom it is for nor what it reserves, since a forged flood could drain it. That
+// takes nothing from the rate that strangers can keep up.
+func keepReserves(p *admission.Policy) {
+	keep := func(limits []admission.Limit) {
+		for i, l := range limits {
+			unsaid := l.By == admission.ByGlobal && l.For == "" && l.Reserve == (budget.Reserve{})
+			plainRate := l.Rate.Count > 0 && l.Concurrency == 0 && l.Unit == "" && l.Charge != admission.ChargeFailure
+			if unsaid && plainRate && cmp.Or(l.Burst, l.Rate.Count) >= 10 {
+				limits[i].Reserve.Percent = 10
+			}
+		}
+	}
+	keep(p.Limits)
+	for _, r := range p.Routes {
+		keep(r.Limits)
+	}
+}
+
 // holdStrangersBack is for a policy whose reserves go to critical operations. So
 // that strangers still cannot take the rest from verified peers, it holds them to
 // a copy of each global limit that leaves a second reserve's worth unused.

@@ -340,3 +340,21 @@ func TestByDefaultADenyEndsTheSession(t *testing.T) {
 		}
 	})
 }
+
+func TestStrangersCannotDrainAGlobalRateThatNamesNoReserve(t *testing.T) {
+	server := admission.Limit{Name: "server", By: admission.ByGlobal, Rate: budget.PerSecond(100)}
+	r, strangers := newRig(t, Config{Policy: limits(server), Sessions: &Sessions{}}), 0
+	r.verified(alice)
+	for i := range 10_000 {
+		r.wait(time.Millisecond)
+		if r.passes(spoofed(i), "x") {
+			strangers++
+		}
+		if i%50 == 0 {
+			r.admits(alice, "x")
+		}
+	}
+	if strangers < 800 {
+		t.Errorf("strangers got %d of the 800 that the verified peer left", strangers)
+	}
+}

@@ -46,6 +46,12 @@ func askForDestinations(raw syscall.RawConn) {
 	})
 }
 
+// stopCoalescing turns UDP_GRO off, with which many datagrams would be read and
+// charged as one. A kernel that refuses the option does not coalesce.
+func stopCoalescing(raw syscall.RawConn) {
+	_ = control(raw, func(fd int) error { return unix.SetsockoptInt(fd, unix.IPPROTO_UDP, unix.UDP_GRO, 0) })
+}
+
 // local returns the address to answer d from, or the zero Addr to leave that to
 // the kernel.
 func (d *datagram) local() netip.Addr {

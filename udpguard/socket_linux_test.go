@@ -182,3 +182,18 @@ func TestControlMessagesStayWithTheirDatagram(t *testing.T) {
 	check(t, err)
 	equal(t, "length and flags with too little room", [2]int{oobn, flags}, [2]int{0, unix.MSG_CTRUNC})
 }
+
+func TestDatagramsAreNotCoalesced(t *testing.T) {
+	set := func(pc *net.UDPConn, option, value int) {
+		if err := control(must(pc.SyscallConn()), func(fd int) error { return unix.SetsockoptInt(fd, unix.IPPROTO_UDP, option, value) }); err != nil {
+			t.Skipf("this kernel has no segmentation offload: %v", err)
+		}
+	}
+	pc, client := loopback(t), loopback(t)
+	set(pc, unix.UDP_GRO, 1)
+	set(client, unix.UDP_SEGMENT, 3)
+	conn := must(must(New(Config{})).Wrap(pc))
+	defer conn.Close()
+	send(t, client, conn.LocalAddr(), "onetwo")
+	expect(t, conn, "one", "two")
+}

@@ -10,6 +10,7 @@ import (
 func newReceiver(c *Conn) receiver { return &portable{pc: c.pc} }
 
 func askForDestinations(syscall.RawConn)         {}
+func stopCoalescing(syscall.RawConn)             {}
 func attachFilter(syscall.RawConn, *rules) error { return nil }
 func detachFilter(syscall.RawConn)               {}
 func receiveBuffer(syscall.RawConn) (int, bool)  { return 0, false }

@@ -24,6 +24,7 @@ func (c *Conn) adopt() {
 		c.wildcard = true
 		askForDestinations(c.raw)
 	}
+	stopCoalescing(c.raw)
 	c.newDrops() // earlier ones are not the guard's
 }
 

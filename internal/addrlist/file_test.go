@@ -81,7 +81,7 @@ var formats = map[string]string{
 	"cells of two lines": "ip,\"reason\ngiven\"\n192.0.2.0/24,\"scanner,\nseen \"\"twice\"\"\"\n198.51.100.7, \"reported by\n203.0.113.5, our monitor\n\n<b>\",x\n2001:db8::/32,\"\n# 1\n\"",
 	"the same with tabs": "192.0.2.0/24\t\t\"a\n203.0.113.5\"\n198.51.100.7;\"b\n203.0.113.6\"\n2001:db8::/32\n",
 	"stray quotes":       "# a,\"b\n; c,\"d\n192.0.2.0/24 ; \"\n198.51.100.7,5\" disk,\"a \"b\" c\"\n2001:db8::/32 # e,\"f\n",
-	"semicolons":         "IP-Adresse;Grund\n192.0.2.0/24;a\n198.51.100.7;b\n2001:db8::/32;c\n",
+	"semicolons":         "sep=;\nIP-Adresse;Grund\n192.0.2.0/24;a\n198.51.100.7;b\n2001:db8::/32;c\n",
 	"headed column":      "IP address\n192.0.2.0/24\n198.51.100.7\n2001:db8::/32\n",
 	"JSON array":         "[\n \"192.0.2.0/24\",\n \"198.51.100.7\", \"2001:db8::/32\"\n]\n",
 	"joined":             "# mine\n192.0.2.0/24\n\ufeff{\"cidr\":\"198.51.100.7/32\"}{\"type\":\"metadata\"}\n\ufeff2001:db8::/32\n",

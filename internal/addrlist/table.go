@@ -30,7 +30,7 @@ var (
 // readRow adds the entry in the first column of a line, if there is one.
 func (r *reader) readRow(line string) error {
 	line = strings.TrimLeft(line, ", \t")
-	if line == "" || line[0] == '#' || line[0] == ';' {
+	if line == "" || line[0] == '#' || line[0] == ';' || isExcelHint(line) {
 		return nil
 	}
 	first, separator, others := cutColumn(line)
@@ -65,6 +65,11 @@ func (r *reader) readRow(line string) error {
 		r.list.addRange(entry)
 	}
 	return nil
+}
+
+// isExcelHint reports whether a line only names the separator.
+func isExcelHint(line string) bool {
+	return len(line) == len("sep=;") && strings.HasPrefix(line, "sep=")
 }
 
 // readHeading takes a first line that is no entry for the names of the columns,
