@@ -75,11 +75,16 @@ func separate(p *admission.Policy) {
 // whom it is for nor what it reserves, since a forged flood could drain it. That
 // takes nothing from the rate that strangers can keep up.
 func keepReserves(p *admission.Policy) {
+	costliest := 1
+	for _, r := range p.Routes {
+		costliest = max(costliest, r.Cost)
+	}
 	keep := func(limits []admission.Limit) {
 		for i, l := range limits {
 			unsaid := l.By == admission.ByGlobal && l.For == "" && l.Reserve == (budget.Reserve{})
 			plainRate := l.Rate.Count > 0 && l.Concurrency == 0 && l.Unit == "" && l.Charge != admission.ChargeFailure
-			if unsaid && plainRate && cmp.Or(l.Burst, l.Rate.Count) >= 10 {
+			burst := cmp.Or(l.Burst, l.Rate.Count)
+			if unsaid && plainRate && burst/10 >= costliest {
 				limits[i].Reserve.Percent = 10
 			}
 		}

@@ -358,3 +358,8 @@ func TestStrangersCannotDrainAGlobalRateThatNamesNoReserve(t *testing.T) {
 		t.Errorf("strangers got %d of the 800 that the verified peer left", strangers)
 	}
 }
+
+func TestTheDefaultReserveLeavesRoomForACostlyOperation(t *testing.T) {
+	server := admission.Limit{Name: "server", By: admission.ByGlobal, Rate: budget.PerSecond(10)}
+	newRig(t, Config{Policy: limits(server), Sessions: &Sessions{}, Operations: []Operation{{Name: "join", Cost: 10}}}).admits(alice, "x")
+}

@@ -124,7 +124,7 @@ func bigZone(w dns.ResponseWriter, query *dns.Msg) {
 	m, name := new(dns.Msg).SetReply(query).SetEdns0(1232, false), query.Question[0].Name
 	if m.Compress = true; strings.HasPrefix(name, "big") {
 		header := dns.RR_Header{Name: name, Rrtype: dns.TypeTXT, Class: dns.ClassINET}
-		m.Answer = []dns.RR{&dns.TXT{Hdr: header, Txt: slices.Repeat([]string{strings.Repeat("x", 230)}, 5)}}
+		m.Answer = []dns.RR{&dns.TXT{Hdr: header, Txt: slices.Repeat([]string{fmt.Sprintf("%230s", name)}, 5)}}
 	} else {
 		m.Rcode, m.Ns = dns.RcodeNameError, []dns.RR{must(dns.NewRR("weir.test. SOA ns.weir.test. admin.weir.test. 1 1 1 1 1"))}
 	}
