@@ -32,6 +32,7 @@ func (c console) proxy(args []string) error {
 
 	ctx, stop := untilSignalled()
 	defer stop()
+	signal.Ignore(syscall.SIGPIPE) // or a log's reader that goes away would end the process
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)

@@ -38,7 +38,7 @@ type Resources struct {
 func ClaimResources() Resources {
 	r := Resources{Descriptors: descriptorLimit(), Memory: memory.Limit()}
 	if r.Memory > 0 && debug.SetMemoryLimit(-1) == math.MaxInt64 {
-		debug.SetMemoryLimit(r.Memory / 10 * 9)
+		debug.SetMemoryLimit(r.Memory / 5 * 4)
 	}
 	return r
 }

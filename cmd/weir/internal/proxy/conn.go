@@ -101,6 +101,7 @@ func (c *clientConn) CloseWrite() error { return closeWrite(c.Conn) }
 func closeWrite(c net.Conn) error { return c.(interface{ CloseWrite() error }).CloseWrite() }
 
 func (c *clientConn) Close() error {
+	c.room.turn(&c.hold, idle)
 	if c.lingers.Swap(false) {
 		go c.linger()
 	} else {
@@ -119,7 +120,6 @@ func (c *clientConn) closeNow() {
 func (c *clientConn) linger() {
 	const silence, most = 2 * time.Second, 30 * time.Second
 	defer c.closeNow()
-	c.room.turn(&c.hold, idle)
 	buffer, err := make([]byte, 8<<10), c.CloseWrite()
 	for began := time.Now(); err == nil && time.Since(began) < most; {
 		_ = c.SetReadDeadline(time.Now().Add(silence)) // if it fails, so does the read

@@ -25,6 +25,11 @@ type room struct {
 	conns  int
 	loads  map[netip.Prefix]*load
 	nobody load // stays zero
+
+	// A displaced header keeps its memory until its goroutine has run, which under a flood
+	// can take seconds. Meanwhile other long headers wait.
+	unfreed int64
+	freed   sync.Cond
 }
 
 // A load is what an address or a network holds.
@@ -54,6 +59,7 @@ type hold struct {
 	since            time.Time // when a connection began to wait
 	cost, arrived    int64     // arrived is for what a connection has sent in this use
 	longHeader       int64     // arrived, if that is for one
+	unfreed          int64     // longHeader, once it has been displaced
 	network, address *load
 }
 
@@ -68,7 +74,9 @@ func (h *hold) outweighs(other *hold, factor int64) bool {
 }
 
 func newRoom(c ceiling, onFull func()) *room {
-	return &room{ceiling: c, onFull: onFull, loads: map[netip.Prefix]*load{}}
+	r := &room{ceiling: c, onFull: onFull, loads: map[netip.Prefix]*load{}}
+	r.freed.L = &r.mu
+	return r
 }
 
 // enter adds h, which has its use, cost and end, and reports whether it may stay. The zero
@@ -110,6 +118,9 @@ func (r *room) charge(h *hold, bytes int64) {
 // reports whether the connection may stay.
 func (r *room) receive(h *hold, n int) bool {
 	r.mu.Lock()
+	for h.longHeader > 0 && r.unfreed > r.headerShare {
+		r.freed.Wait()
+	}
 	if h.place < 0 {
 		r.mu.Unlock()
 		return false
@@ -128,10 +139,14 @@ func (r *room) receive(h *hold, n int) bool {
 	return r.fitAndUnlock(h)
 }
 
-// turn gives a connection another use.
+// turn gives a connection another use. Its own goroutine calls it, at the latest on closing.
 func (r *room) turn(h *hold, u use) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if h.unfreed > 0 {
+		r.unfreed, h.unfreed = r.unfreed-h.unfreed, 0
+		r.freed.Broadcast()
+	}
 	if h.place < 0 {
 		return
 	}
@@ -186,7 +201,9 @@ func (r *room) fitAndUnlock(h *hold) (stays bool) {
 			r.remove(h)
 			break
 		}
+		r.unfreed, other.unfreed = r.unfreed+other.longHeader, other.longHeader
 		r.remove(other)
+		r.freed.Broadcast() // it may be among those that wait
 		displaced = append(displaced, other)
 	}
 	stays = h.place >= 0

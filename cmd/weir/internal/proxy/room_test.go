@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 )
 
 const plainGET = "GET / HTTP/1.1\r\nHost: a\r\n\r\n"
@@ -94,17 +95,21 @@ func TestTheRoomKeepsItsBooksAndSparesTheLight(t *testing.T) {
 		} else if i%2 == 0 {
 			from = netip.AddrFrom4([4]byte{10, 0, byte(i % 8), 1})
 		}
-		h := &hold{use: []use{opening, working}[random.IntN(2)], cost: r.conn, end: func() {
+		h := &hold{use: []use{opening, working}[random.IntN(2)], cost: r.conn}
+		h.end = func() {
+			r.turn(h, idle)
 			if isLight {
 				t.Errorf("%v was displaced", from)
 			}
-		}}
+		}
 		if stays := r.enter(h, from); isLight && !stays {
 			t.Fatalf("%v was refused", from)
 		}
 		if h.use == opening && !isLight {
 			r.receive(h, random.IntN(20_000))
-			r.turn(h, use(random.IntN(3)))
+			if random.IntN(2) == 0 {
+				r.turn(h, use(random.IntN(3)))
+			}
 		}
 		if all = append(all, h); r.used > r.size || r.conns > r.mostConns {
 			t.Fatalf("%d bytes and %d connections, in %+v", r.used, r.conns, r.ceiling)
@@ -113,9 +118,39 @@ func TestTheRoomKeepsItsBooksAndSparesTheLight(t *testing.T) {
 	for _, h := range all {
 		r.leave(h)
 	}
-	if r.used != 0 || r.conns != 0 || len(r.holds)+len(r.loads) != 0 || r.nobody != (load{}) {
+	if r.used+r.unfreed != 0 || r.conns != 0 || len(r.holds)+len(r.loads) != 0 || r.nobody != (load{}) {
 		t.Errorf("left behind: %d bytes, %d connections, %d holds, %d loads", r.used, r.conns, len(r.holds), len(r.loads))
 	}
+}
+
+func TestLongHeadersWaitUntilTheDisplacedHaveLetGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRoom(Settings{Resources: Resources{Memory: 64 << 20}}.ceiling(), func() {})
+		var displaced []*hold
+		var read atomic.Int32
+		go func() {
+			for i := range byte(50) {
+				h := &hold{cost: r.conn}
+				h.end = func() { displaced = append(displaced, h) }
+				r.enter(h, netip.AddrFrom4([4]byte{10, 0, i, 1}))
+				for range 15 {
+					r.receive(h, 4<<10)
+				}
+				read.Add(1)
+			}
+		}()
+		for synctest.Wait(); read.Load() < 50; synctest.Wait() {
+			if r.used+r.unfreed > r.size+2*r.headerShare {
+				t.Errorf("%d bytes are held, and %d more not freed", r.used, r.unfreed)
+			}
+			r.turn(displaced[0], idle)
+			synctest.Wait()
+			displaced = displaced[1:]
+		}
+		if r.unfreed > 2*r.headerShare || r.used < r.size/2 {
+			t.Errorf("%d bytes are held, and %d more not freed", r.used, r.unfreed)
+		}
+	})
 }
 
 func TestATrustedProxysClientsAreJudgedApart(t *testing.T) {
