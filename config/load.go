@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/weir/weir/admission"
 	"github.com/weir/weir/httpguard"
 	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/internal/grpcpolicy"
@@ -139,7 +140,9 @@ func decode(name string, data []byte) (*draft, error) {
 	}
 	d.refuseEmptyStatuses("http", d.HTTP.FailureStatuses)
 	for i, rt := range d.HTTP.Routes {
-		d.refuseEmptyStatuses(fmt.Sprintf("http.routes[%d]", i), rt.FailureStatuses)
+		at := fmt.Sprintf("http.routes[%d]", i)
+		d.refuseEmptyStatuses(at, rt.FailureStatuses)
+		d.refuseUncachedProbe(at, rt)
 	}
 	for _, s := range d.sections(Watched{}) {
 		if s.policy.Limits != nil && len(s.policy.Limits) == 0 && !s.policy.NoDefaults {
@@ -163,6 +166,15 @@ func decode(name string, data []byte) (*draft, error) {
 func (d *draft) refuseEmptyStatuses(at string, statuses []httpguard.Status) {
 	if statuses != nil && len(statuses) == 0 {
 		d.doc.Report(at+".failure_statuses", "[] could mean the default statuses or none; list some, or remove it for the defaults")
+	}
+}
+
+// refuseUncachedProbe reports a "cache_status: false" that a health route would override.
+func (d *draft) refuseUncachedProbe(at string, rt httpguard.Route) {
+	_, written := d.doc.Written(at + ".cache_status")
+	namedHealth := rt.Name == string(httpguard.Health) && rt.Class == admission.Isolated
+	if written && !rt.CacheStatus && (rt.Preset == httpguard.Health || namedHealth) {
+		d.doc.Report(at+".cache_status", "false has no effect on a health route; remove it, or to refuse its probes give the route another name and no preset")
 	}
 }
 

@@ -25,7 +25,8 @@ func TestASlipIsAnErrorThatNamesItsCause(t *testing.T) {
 		"udp: {operations: []}":                                  "udp.operations: [] could",
 		"tcp: {first_bytes: []}":                                 "tcp.first_bytes: [] could",
 
-		"udp: {sessions: {}, operations: [{name: r, first: []}]}": "first: [] could",
+		"http: {routes: [{preset: health, match: [/h], cache_status: no}]}": "false has no effect",
+		"udp: {sessions: {}, operations: [{name: r, first: []}]}":           "first: [] could",
 
 		limit("concurrency: 0"):                                `concurrency: "0": could mean`,
 		limit("burst: 0"):                                      `burst: "0": could mean`,

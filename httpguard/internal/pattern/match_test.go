@@ -90,3 +90,21 @@ func FuzzMatch(f *testing.F) {
 		agree(t, strings.SplitN(patterns, "\n", 8), method, host, target)
 	})
 }
+
+func BenchmarkMatch(b *testing.B) {
+	for name, ignores := range map[string]Ignores{"strict": {}, "default": {Suffix: true, Case: true, Tail: true}} {
+		table := Table[string]{Ignores: ignores}
+		for _, text := range []string{"POST /login", "GET /healthz", "/api/", "PUT /api/files/", "GET /api/users/{id}"} {
+			if _, err := table.Add(text, text); err != nil {
+				b.Fatal(err)
+			}
+		}
+		r := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/api/users/7"}}
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				table.Match(r)
+			}
+		})
+	}
+}

@@ -70,7 +70,6 @@ func TestEachLikelyMistakeDrawsOneWarning(t *testing.T) {
 		{"http: {no_defaults: true, limits: [" + net + "], routes: [{name: r, match: [/r], class: critical}]}", "none of the route's limits has a reserve"},
 		{route("class: isolated"), "meets no limit"},
 		{route("class: isolated, limits: [{name: k, by: identity.key, rate: 1/s}]"), "invented identities"},
-		{route("preset: health, cache_status: no"), "false has no effect"},
 		{route("priority: low"), "meets no limit that waits"},
 		{route("priority: low, limits: [" + auto + ", wait: none}]"), "meets no limit that waits"},
 		{route("priority: high, limits: [" + auto + "}]"), "before or behind nobody"},

@@ -10,7 +10,6 @@ import (
 	"github.com/weir/weir/config"
 	"github.com/weir/weir/httpguard"
 	"github.com/weir/weir/internal/addrlist"
-	"github.com/weir/weir/internal/policyfile"
 	"github.com/weir/weir/tcpguard"
 	"github.com/weir/weir/udpguard"
 )
@@ -169,10 +168,6 @@ func (r *Review) warnOfHTTP(c httpguard.Config) {
 	}
 	for i, rt := range c.Routes {
 		at := fmt.Sprintf("http.routes[%d]", i)
-		text, _ := r.doc.Written(at + ".cache_status")
-		if on, err := policyfile.ParseBool(text); err == nil && !on && rt.CacheStatus {
-			r.warnf(at+".cache_status", "false has no effect on a health route; to refuse its probes, give it another name and no preset")
-		}
 		switch {
 		case len(rt.Match) > 0 || rt.Preflight:
 		case rt.Class != admission.Normal:
