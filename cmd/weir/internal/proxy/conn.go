@@ -53,10 +53,12 @@ func follow(server *http.Server) *http.Server {
 		return context.WithValue(ctx, connKey{}, under[*clientConn](c))
 	}
 	server.ConnState = func(c net.Conn, state http.ConnState) {
-		if state == http.StateActive {
+		switch state {
+		case http.StateActive:
 			under[*clientConn](c).turn(carrying)
-		} else if state == http.StateIdle {
+		case http.StateIdle:
 			under[*clientConn](c).turn(idle)
+		default: // Accept and Close see to the rest
 		}
 	}
 	return server

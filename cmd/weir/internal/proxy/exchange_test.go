@@ -170,7 +170,7 @@ func TestNoConnectionIsReusedThatTheUpstreamMayBeClosing(t *testing.T) {
 		}
 	}))
 	post := func() {
-		if resp, _, _ := p.send(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\na"); resp.StatusCode != 200 {
+		if resp, _, _ := p.send(t, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\na"); resp.StatusCode != http.StatusOK {
 			t.Fatalf("got %s", resp.Status)
 		}
 	}
@@ -241,7 +241,7 @@ func TestASilentUpstreamGives504(t *testing.T) {
 	p.expect(t, "GET /stream", 200)
 
 	unread := must(http.Post(p.url, "", bytes.NewReader(make([]byte, 32<<20))))
-	if unread.Body.Close(); unread.StatusCode != 504 {
+	if unread.Body.Close(); unread.StatusCode != http.StatusGatewayTimeout {
 		t.Errorf("a body that it does not read: got %s", unread.Status)
 	}
 	half, _, _ := p.send(t, "GET /half HTTP/1.1\r\nHost: a\r\n\r\n")
@@ -251,7 +251,7 @@ func TestASilentUpstreamGives504(t *testing.T) {
 	slow := p.dial(t, "127.0.0.1", "POST /upload HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\n")
 	time.Sleep(400 * time.Millisecond)
 	fmt.Fprint(slow, "a")
-	if resp := must(http.ReadResponse(bufio.NewReader(slow), nil)); resp.StatusCode != 200 {
+	if resp := must(http.ReadResponse(bufio.NewReader(slow), nil)); resp.StatusCode != http.StatusOK {
 		t.Errorf("a slow client: got %s", resp.Status)
 	}
 	eventually(t, "the slots are free", func() bool { return p.inFlight() == 0 })
@@ -269,7 +269,7 @@ func TestAnEarlyAnswerArrivesThoughTheUpstreamCloses(t *testing.T) {
 		request := fmt.Sprintf("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s", size, strings.Repeat("a", size))
 		for range count {
 			resp, _, conn := p.send(t, request) // which writes all before it reads
-			if body, err := io.ReadAll(resp.Body); resp.StatusCode != 413 || string(body) != "big" {
+			if body, err := io.ReadAll(resp.Body); resp.StatusCode != http.StatusRequestEntityTooLarge || string(body) != "big" {
 				t.Fatalf("%d bytes: got %s, %s, %v", size, resp.Status, body, err)
 			}
 			conn.Close()
@@ -293,5 +293,14 @@ func TestTheUpstreamsFailuresAreInTheMetricsAndOnThePage(t *testing.T) {
 		if resp.Body.Close(); !strings.Contains(strings.ReplaceAll(body, `": `, `":`), want) {
 			t.Errorf("%s lacks %s: %s", path, want, body)
 		}
+	}
+}
+
+func TestProbesOverTheirBudgetGetTheUpstreamsStatus(t *testing.T) {
+	p := start(t, before(t, hello).with(t, `{routes: [{preset: health, match: ["GET /up"], limits: [{name: health.address, by: address, window: 1/h}]}]}`))
+	p.expect(t, "GET /up", 200, 200)
+	p.guard.RefreshHealth()
+	if status, body := p.ask(t, "GET /up"); status != 200 || body != "hello" {
+		t.Errorf("the check for everybody: got %d %s", status, body)
 	}
 }

@@ -61,7 +61,7 @@ func TestReadinessFailsWhileItStillServes(t *testing.T) {
 	began := time.Now()
 	go func() { _ = p.stop() }()
 	eventually(t, "readiness fails", func() bool { return probe("/readyz") == http.StatusServiceUnavailable })
-	if resp, _, _ := p.send(t, "GET / HTTP/1.1\r\nHost: a\r\n\r\n"); resp.StatusCode != 200 || !resp.Close || probe("/healthz") != 200 {
+	if resp, _, _ := p.send(t, "GET / HTTP/1.1\r\nHost: a\r\n\r\n"); resp.StatusCode != http.StatusOK || !resp.Close || probe("/healthz") != 200 {
 		t.Errorf("during the delay: got %s, closing: %v", resp.Status, resp.Close)
 	}
 	if err := p.stop(); err != nil || time.Since(began) < s.DrainDelay {

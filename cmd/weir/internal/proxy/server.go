@@ -246,7 +246,7 @@ func (s *Server) open(e *endpoint, flag, addr string) (err error) {
 	return nil
 }
 
-// ErrInterrupted, as the cause with which Serve's context ends, skips the delay
+// ErrInterrupted is the cause with which Serve's context ends to skip the delay
 // before draining: somebody at a terminal has no balancer to wait for.
 var ErrInterrupted = errors.New("interrupted")
 

@@ -146,7 +146,7 @@ func (b *download) Read(p []byte) (int, error) {
 		b.awaited = false
 		x.watchdog.afterHangUp(x.in.Context(), streamAfter) // a client that has only closed its own side still reads
 	}
-	if err != nil && err != io.EOF { //nolint:errorlint // as io.Reader promises it
+	if err != nil && err != io.EOF {
 		x.brokeOff(err)
 		return n, context.Canceled // which ReverseProxy does not log
 	}

@@ -109,7 +109,11 @@ func (x *exchange) begin() {
 	x.ctx = context.WithValue(guard.TicketOf(r.Context()).Context(x.reply.work), tryKey{}, &x.try)
 	x.isGRPC = isGRPC(r) && x.transports.to.Scheme != "http"
 	times := x.server.timeouts.Load().of(r, x.server.guard)
-	x.watchdog.start(times.forUpstream(x.isGRPC), func() { x.reply.stop(errSilent) })
+	limit := times.forUpstream(x.isGRPC)
+	if deadline, ok := r.Context().Deadline(); ok { // the guard's, on a health check that others wait for
+		limit = min(limit, time.Until(deadline))
+	}
+	x.watchdog.start(limit, func() { x.reply.stop(errSilent) })
 	if x.isGRPC {
 		x.watchdog.afterHangUp(r.Context(), 0)
 	} else if x.watchdog.limit == never {
