@@ -83,6 +83,21 @@ func (b *backend) Run(ctx context.Context, ops []ledger.Op, wrote func()) (repli
 	return replies
 }
 
+// runInTime returns nil unless the client can be given a timeout for one call.
+func (b *backend) runInTime() ledger.RunFunc {
+	client, ok := b.client.(*redis.Client)
+	if !ok {
+		return nil
+	}
+	timeout := b.timeout
+	if own := client.Options().ReadTimeout; own > 0 {
+		timeout = min(timeout, own)
+	}
+	return func(ctx context.Context, ops []ledger.Op, wrote func()) []ledger.Reply {
+		return b.send(ctx, client.WithTimeout(timeout), ops, wrote) // copied anew, for hooks that were added since
+	}
+}
+
 func (b *backend) Probe(ctx context.Context, op ledger.Op) bool {
 	write := func(client redis.Cmdable) bool {
 		var written time.Time

@@ -106,12 +106,20 @@ func (w wire) ProcessHook(redis.ProcessHook) redis.ProcessHook {
 }
 
 func (w wire) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(_ context.Context, cmds []redis.Cmder) error {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
 		holders := make([][]byte, len(cmds))
 		for i, cmd := range cmds {
 			holders[i], _ = cmd.Args()[4].(encoding.BinaryMarshaler).MarshalBinary()
 		}
-		time.Sleep(w.trip/2 + time.Duration(w.calls.Add(7)%10)*w.jitter/10)
+		// It stands for the client's sockets too, which give up at the timeout.
+		select {
+		case <-time.After(w.trip/2 + time.Duration(w.calls.Add(7)%10)*w.jitter/10):
+		case <-ctx.Done():
+			for _, cmd := range cmds {
+				cmd.SetErr(os.ErrDeadlineExceeded)
+			}
+			return os.ErrDeadlineExceeded
+		}
 		for i, cmd := range slices.Backward(cmds) { // nothing may depend on the order within a batch
 			w.run(cmd.(*redis.Cmd), holders[i])
 		}

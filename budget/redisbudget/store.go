@@ -36,7 +36,8 @@ type Config struct {
 
 	// Timeout bounds one round trip to the server, whatever the client's own
 	// timeouts and retries; by default 100 ms. Making a connection may take ten
-	// times as long.
+	// times as long. A hook of the client's that blocks, or a timeout that the client
+	// relaxes for a server's maintenance, can hold up one request for longer.
 	Timeout time.Duration
 
 	// Lease is how long the concurrency slots of a crashed instance stay
@@ -113,8 +114,9 @@ func New(client redis.UniversalClient, c Config) (*Store, error) {
 	if err := checkEviction(client, 10*c.Timeout); err != nil {
 		return nil, err
 	}
-	l := ledger.New(newBackend(client, c), ledger.Config{
-		Timeout: c.Timeout, Lease: c.Lease, Recheck: c.Recheck, MaxKeys: c.MaxKeys, Logger: c.Logger,
+	b := newBackend(client, c)
+	l := ledger.New(b, ledger.Config{
+		Timeout: c.Timeout, Lease: c.Lease, Recheck: c.Recheck, MaxKeys: c.MaxKeys, Logger: c.Logger, RunInTime: b.runInTime(),
 	})
 	return &Store{l.Handle()}, nil
 }

@@ -98,7 +98,8 @@ func (a *account) settled() bool {
 // time out: to give up behind others that the server is answering would put a
 // crowd on the outage setting, and so past the limit.
 func (a *account) await(w *waiter, s *Stage) Answer {
-	if err := a.ledger.lane(a.name).err(); err != nil {
+	ln := a.ledger.lane(a.name)
+	if err := ln.err(); err != nil {
 		return Answer{Err: err}
 	}
 	if s.timedOut {
@@ -106,8 +107,14 @@ func (a *account) await(w *waiter, s *Stage) Answer {
 	}
 	w.done = make(chan struct{})
 	a.waiters = append(a.waiters, w)
-	a.schedule()
-	a.shard.mu.Unlock()
+	if !a.flying && !a.stalled && ln.enlist() {
+		a.flying = true
+		a.shard.mu.Unlock()
+		ln.sendOwn(a)
+	} else {
+		a.schedule()
+		a.shard.mu.Unlock()
+	}
 	<-w.done
 	a.shard.mu.Lock()
 	s.timedOut = errors.Is(w.answer.Err, errTimeout)

@@ -26,6 +26,9 @@ type Backend interface {
 	Probe(ctx context.Context, op Op) bool
 }
 
+// A RunFunc is a [Backend]'s Run.
+type RunFunc func(ctx context.Context, ops []Op, wrote func()) []Reply
+
 // An Op is all that one account has to tell and ask the server. The server
 // applies the fields in their order.
 type Op struct {

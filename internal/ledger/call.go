@@ -72,7 +72,7 @@ func (l *Ledger) awaitWrite(name string) bool {
 // call runs ops, allowing trips timeouts for a connection. A client may ignore its
 // context, so at the timeout another goroutine calls late with failures, and what
 // call returns after that is void.
-func (l *Ledger) call(ops []Op, trips int, late func([]Reply)) (replies []Reply, inTime bool) {
+func (l *Ledger) call(run RunFunc, ops []Op, trips int, late func([]Reply)) (replies []Reply, inTime bool) {
 	l.calls.Add(uint64(len(ops)))
 	timeout := l.config.Timeout
 	c, writeBy := &call{ledger: l}, l.now()+time.Duration(trips)*timeout
@@ -89,7 +89,7 @@ func (l *Ledger) call(ops []Op, trips int, late func([]Reply)) (replies []Reply,
 		}
 	}
 	defer time.AfterFunc(timeout, check).Stop()
-	replies = l.backend.Run(ctx, ops, c.wrote)
+	replies = run(ctx, ops, c.wrote)
 	if c.ended.Swap(true) {
 		return nil, false
 	}

@@ -18,7 +18,6 @@ const (
 	eagerWorkers = 2
 	maxWorkers   = 16
 	linger       = time.Millisecond
-	maxRest      = 100 * time.Millisecond
 
 	// maxBacklog is the queue beyond which NoWait requests open no accounts.
 	maxBacklog = 1024
@@ -31,7 +30,7 @@ const (
 var errBacklog = errors.New("too many new keys await the server")
 
 // A lane carries the ops for one server. Its goroutines last only while there
-// has just been work, or an outage to see the end of.
+// is work, or an outage to see the end of.
 type lane struct {
 	ledger *Ledger
 	node   string
@@ -42,21 +41,14 @@ type lane struct {
 	workers   int
 	lingering bool
 	strikes   int
-
-	// The last worker rests for a moment before it ends, since a new goroutine would
-	// have to grow a stack for the client's calls.
-	resting  bool
-	rouse    chan struct{} // has room for the one signal that ends a rest
-	restEnds bool          // a timer is set
-
-	parked map[*account]struct{} // those with news for the server, while it is down
+	parked    map[*account]struct{} // those with news for the server, while it is down
 }
 
 func (l *Ledger) lane(name string) *lane {
 	node := l.backend.Node(name)
 	ln, ok := l.lanes.Load(node)
 	if !ok {
-		ln, _ = l.lanes.LoadOrStore(node, &lane{ledger: l, node: node, rouse: make(chan struct{}, 1), parked: map[*account]struct{}{}})
+		ln, _ = l.lanes.LoadOrStore(node, &lane{ledger: l, node: node, parked: map[*account]struct{}{}})
 	}
 	return ln.(*lane)
 }
@@ -82,14 +74,10 @@ func (ln *lane) add(a *account) {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	ln.queue = append(ln.queue, a)
-	switch {
-	case ln.resting:
-		ln.resting = false
-		ln.rouse <- struct{}{}
-	case ln.workers < eagerWorkers:
+	if ln.workers < eagerWorkers {
 		ln.workers++
 		go ln.work()
-	default:
+	} else {
 		ln.watch()
 	}
 }
@@ -109,35 +97,10 @@ func (ln *lane) watch() {
 	})
 }
 
-// rest waits for work, for up to maxRest, with the lane unlocked.
-func (ln *lane) rest() {
-	ln.resting = true
-	if !ln.restEnds {
-		ln.restEnds = true
-		time.AfterFunc(maxRest, ln.endRest)
-	}
-	ln.mu.Unlock()
-	<-ln.rouse
-	ln.mu.Lock()
-}
-
-func (ln *lane) endRest() {
-	ln.mu.Lock()
-	defer ln.mu.Unlock()
-	ln.restEnds = false
-	if ln.resting {
-		ln.resting = false
-		ln.rouse <- struct{}{}
-	}
-}
-
 // next returns a batch, or nil if the calling worker is to end.
 func (ln *lane) next() []*account {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	if len(ln.queue) == 0 && !ln.resting && len(ln.rouse) == 0 && !ln.ledger.closed.Load() {
-		ln.rest()
-	}
 	n := min(len(ln.queue), maxBatch)
 	if n == 0 {
 		ln.workers--
@@ -161,25 +124,58 @@ func (ln *lane) work() {
 			}
 			continue
 		}
-		ops, flights := make([]Op, len(batch)), make([]flight, len(batch))
-		for i, a := range batch {
-			flights[i] = a.depart(&ops[i])
-		}
-		land := func(replies []Reply) {
-			for i := range flights {
-				flights[i].arrive(&ops[i], &replies[i])
-			}
-		}
-		replies, inTime := ln.ledger.call(ops, ln.trips(), func(replies []Reply) {
-			ln.score(ops, replies)
-			land(replies)
-			ln.work() // in place of the worker that is stuck
-		})
-		if !inTime {
+		if !ln.send(ln.ledger.backend.Run, batch) {
 			return
 		}
+	}
+}
+
+// send makes a worker's call for a batch. If that is not in time, another goroutine
+// has failed the batch and taken the worker's place.
+func (ln *lane) send(run RunFunc, batch []*account) (inTime bool) {
+	ops, flights := make([]Op, len(batch)), make([]flight, len(batch))
+	for i, a := range batch {
+		flights[i] = a.depart(&ops[i])
+	}
+	land := func(replies []Reply) {
 		ln.score(ops, replies)
+		for i := range flights {
+			flights[i].arrive(&ops[i], &replies[i])
+		}
+	}
+	replies, inTime := ln.ledger.call(run, ops, ln.trips(), func(replies []Reply) {
 		land(replies)
+		ln.work()
+	})
+	if inTime {
+		land(replies)
+	}
+	return inTime
+}
+
+// enlist makes the caller a worker, if the lane is idle and its server is well. To hand
+// a lone call to another goroutine and back would take as long as a near server does.
+func (ln *lane) enlist() bool {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	if ln.workers > 0 || ln.strikes > 0 || ln.ledger.config.RunInTime == nil {
+		return false
+	}
+	ln.workers++
+	return true
+}
+
+// sendOwn makes an enlisted caller's call, and leaves what has queued up to another.
+func (ln *lane) sendOwn(a *account) {
+	if !ln.send(ln.ledger.config.RunInTime, []*account{a}) {
+		return
+	}
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	if len(ln.queue) > 0 {
+		go ln.work()
+	} else {
+		ln.workers--
 	}
 }
 

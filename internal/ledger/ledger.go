@@ -35,11 +35,15 @@ var (
 	errNoRoom  = errors.New("every key that the store can cache is in use")
 )
 
-// Config has the fields of redisbudget.Config, with no default left open.
+// Config has the settings of redisbudget.Config, with no default left open.
 type Config struct {
 	Timeout, Lease, Recheck time.Duration
 	MaxKeys                 int
 	Logger                  *slog.Logger
+
+	// RunInTime is a Run that returns by itself within the timeout of each round trip.
+	// If the backend has one, a lone caller makes its own call.
+	RunInTime RunFunc
 }
 
 // A Ledger is safe for concurrent use.
@@ -174,7 +178,6 @@ func (l *Ledger) Close() {
 		sh.mu.Unlock()
 	}
 	for _, ln := range l.lanes.Range {
-		ln.(*lane).endRest()
 		pending = append(pending, ln.(*lane).backlog()...) // some may be outside the cache
 	}
 	deadline, lost := l.now()+2*l.config.Timeout, l.lost.Load()

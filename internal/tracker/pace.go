@@ -78,11 +78,3 @@ func mulDiv(a, b, c int64) (quotient, remainder int64) {
 	q, r := bits.Div64(hi, lo, uint64(c))
 	return int64(min(q, math.MaxInt64)), int64(r)
 }
-
-func mulDivUp(a, b, c int64) int64 {
-	q, r := mulDiv(a, b, c)
-	if r > 0 && q < math.MaxInt64 {
-		q++
-	}
-	return q
-}
