@@ -102,9 +102,14 @@ func (h *Handler) setBrake(ctx context.Context, c brakeChange) (*brakeResult, er
 	if err := change.Validate(); err != nil {
 		return nil, invalidf("%v", err)
 	}
-	changed, err := h.applyBrake(ctx, change)
-	if err != nil {
-		return nil, failf(http.StatusServiceUnavailable, "%v", err)
+	changed := false
+	for _, tenant := range h.spellings(c.Tenant) {
+		change.Tenant = tenant
+		own, err := h.applyBrake(ctx, change)
+		if err != nil {
+			return nil, failf(http.StatusServiceUnavailable, "%v", err)
+		}
+		changed = changed || own
 	}
 	detail := fmt.Sprintf("set the brake for everybody to %v", c.Mode)
 	if c.Tenant != "" {
@@ -115,6 +120,18 @@ func (h *Handler) setBrake(ctx context.Context, c brakeChange) (*brakeResult, er
 	}
 	h.audit(ctx, c.author, "brake", detail, "mode", c.Mode.String(), "global", c.Tenant == "", "changed", changed)
 	return &brakeResult{h.status(), changed, h.config.Brake.State(c.Tenant)}, nil
+}
+
+// spellings returns a tenant as each guard reads it, and as it was given, since a program
+// may name tenants to the brake itself.
+func (h *Handler) spellings(tenant string) []string {
+	all := []string{tenant}
+	for _, g := range h.config.Gates {
+		if read, ok := readerOf(g).Identity("tenant", tenant); ok && read != "" && !slices.Contains(all, read) {
+			all = append(all, read)
+		}
+	}
+	return all
 }
 
 // applyBrake keeps two kinds of change out of the brake's trail: a release of what

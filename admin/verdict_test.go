@@ -140,6 +140,7 @@ func drawConfig(r *rand.Rand) (c httpguard.Config) {
 	}
 	c.Routes = []httpguard.Route{
 		{Name: "export", Match: []string{"/export"}, Cost: 2, Limits: []admission.Limit{drawLimit(r, "exports")}},
+		{Name: "pay", Match: []string{"/pay"}, Class: admission.Critical},
 		{Name: "staff", Match: []string{"/staff"}, Allow: []string{"192.0.2.1"}, StayOpen: true, Priority: keying.PriorityHigh},
 	}
 	return c
@@ -166,11 +167,11 @@ func TestAVerdictIsTheNextResponse(t *testing.T) {
 	for seed := range uint64(60) {
 		synctest.Test(t, func(t *testing.T) {
 			r := rand.New(rand.NewPCG(seed, 27))
-			takes := pick[time.Duration](r, 3, 130, 700, 1900) * time.Millisecond
+			takes := time.Duration(pick(r, 3, 130, 700, 1900)) * time.Millisecond
 			s := newShop(t, drawConfig(r), func(*http.Request) { time.Sleep(takes) })
 			draw := func() (addr, target, tenant string) {
 				addr = pick(r, "192.0.2.1", "192.0.2.1", "192.0.2.1", "192.0.2.2", "192.0.2.2", "203.0.113.5", "203.0.113.5", "198.51.100.9")
-				return addr, pick(r, "/", "/", "/export", "/export", "/staff") + pick(r, "?key=a%40b", "?key=c"), pick(r, "acme", "Acme", "globex")
+				return addr, pick(r, "/", "/", "/export", "/export", "/pay", "/staff") + pick(r, "?key=a%40b", "?key=c"), pick(r, "acme", "Acme", "globex")
 			}
 			var others sync.WaitGroup
 			defer others.Wait()
@@ -182,7 +183,7 @@ func TestAVerdictIsTheNextResponse(t *testing.T) {
 				}
 				time.Sleep(50 * time.Millisecond)
 				if step >= 36 {
-					s.call("brake", fmt.Sprintf(`{"actor":"a","reason":"r","mode":%q}`, pick(r, "drain", "released")), 200)
+					s.call("brake", fmt.Sprintf(`{"actor":"a","reason":"r","mode":%q%s}`, pick(r, "drain", "released"), pick(r, "", `,"tenant":"acme"`, `,"tenant":"Acme"`)), 200)
 				}
 				synctest.Wait()
 				addr, target, tenant := draw()
@@ -256,7 +257,6 @@ func TestAnOverloadIsToldAsItIs(t *testing.T) {
 		flood, stop := context.WithCancel(t.Context())
 		var loops sync.WaitGroup
 		for i := range 60 {
-			time.Sleep(100 * time.Millisecond)
 			loops.Go(func() {
 				for flood.Err() == nil {
 					time.Sleep(time.Duration(1000+37*i) * time.Microsecond)
@@ -329,6 +329,21 @@ func TestAnIdentityIsLookedUpAsItWasSent(t *testing.T) {
 			}
 			s.call("reset", fmt.Sprintf(`{"actor":"a","limit":"calls","identity":%q}`, sent), 200, `"forgiven":2`)
 			s.call("reset", fmt.Sprintf(`{"actor":"a","limit":"calls","client":%q}`, sent), 200, `"forgiven":0`)
+		}
+	}
+}
+
+func TestATenantIsBrakedAsItWasSent(t *testing.T) {
+	c := httpguard.Config{Identities: map[string]httpguard.Source{"tenant": {Header: "X-Tenant", IgnoreCase: true}}}
+	c.Limits = []admission.Limit{
+		{Name: "address", By: admission.ByAddress, Window: budget.PerMinute(9)},
+		{Name: "calls", By: byTenant, Window: budget.PerMinute(9)},
+	}
+	s := newShop(t, c, func(*http.Request) {})
+	for _, step := range []struct{ mode, want string }{{"drain", "braked"}, {"released", ""}} {
+		s.call("brake", `{"actor":"a","reason":"r","tenant":"Acme","mode":"`+step.mode+`"}`, 200, `"changed":true`)
+		if v, got := s.foretell(map[string]any{"client": "ACME"}), s.get("192.0.2.1", "/", "X-Tenant", "ACME"); v.Reason != step.want || got.Code != step.want {
+			t.Errorf("after %s: foretold %+v, and got %+v", step.mode, v, got)
 		}
 	}
 }

@@ -54,22 +54,22 @@ func (asGiven) Request(string) (engine.Trial, map[string]string, error) {
 	return engine.Trial{}, nil, invalidf("want the name of a route")
 }
 
-func (v *visitor) reader() engine.Reader {
-	return cmp.Or[engine.Reader](v.snapshot.Engine().Reader, asGiven{})
+func readerOf(g *admission.Gate) engine.Reader {
+	return cmp.Or[engine.Reader](inside(g).Engine().Reader, asGiven{})
 }
 
 func (v *visitor) readRoute() error {
 	var names []string
 	for _, rt := range v.snapshot.Routes() {
 		if v.route == "" || v.route == rt.Name {
-			v.requests = append(v.requests, v.reader().OnRoute(rt.Name))
+			v.requests = append(v.requests, readerOf(v.gate).OnRoute(rt.Name))
 		}
 		names = append(names, rt.Name)
 	}
 	if v.requests != nil {
 		return nil
 	}
-	t, values, err := v.reader().Request(v.route)
+	t, values, err := readerOf(v.gate).Request(v.route)
 	switch {
 	case err != nil && !strings.Contains(v.route, "/"):
 		return invalidf("route: %.64q is not among %q, and is no request", v.route, names[1:])
@@ -87,13 +87,13 @@ func (v *visitor) readIdentities() error {
 	for _, name := range identitiesOf(v.gate) {
 		_, isInRoute := v.values[name]
 		if sent, given := v.identities[name]; given {
-			value, ok := v.reader().Identity(name, sent)
+			value, ok := readerOf(v.gate).Identity(name, sent)
 			if !ok {
 				return invalidf("identities: gate %q cannot decode this %s, and refuses a request with it as malformed; give it as it was sent", v.gate.Name(), name)
 			}
 			v.values[name] = value
 		} else if v.anyName != "" && !isInRoute {
-			if value, ok := v.reader().Identity(name, v.anyName); ok {
+			if value, ok := readerOf(v.gate).Identity(name, v.anyName); ok {
 				v.values[name], v.guessed = value, append(v.guessed, name)
 			}
 		}

@@ -50,6 +50,7 @@ type EndpointStats struct {
 	Waiting  int           `json:"waiting"`
 	Latency  time.Duration `json:"latency_ns"`  // lately
 	Baseline time.Duration `json:"baseline_ns"` // without a queue
+	Idle     time.Duration `json:"idle_ns"`     // from its last request to the limit's last
 	Admitted uint64        `json:"admitted"`
 	Refused  uint64        `json:"refused"`
 }
@@ -74,7 +75,7 @@ func (g *Gate) autoStats(l *engine.Limit) (o Overload, endpoints []EndpointStats
 	for _, e := range state.Endpoints {
 		endpoints = append(endpoints, EndpointStats{
 			Limit: l.Name, Route: e.Route, Name: e.Name, Strained: e.Strained, InFlight: e.InFlight, Waiting: e.Waiting,
-			Latency: e.Latency, Baseline: e.Baseline, Admitted: e.Admitted, Refused: e.Refused,
+			Latency: e.Latency, Baseline: e.Baseline, Idle: e.Idle, Admitted: e.Admitted, Refused: e.Refused,
 		})
 		if e.Strained {
 			strained++

@@ -29,7 +29,7 @@ function gateTroubles(gate, { failingUpstream, braked }) {
   const rates = session.history.gates[gate.name], [served, failed, refused] = [rates.served, rates.failed, rates.refused].map(lately);
   const all = served + failed + refused, own = limitsOf(session.status).filter((other) => other.gate === gate);
   const rising = (field) => own.filter(({ id }) => session.rates.get(id)?.[field] > 0).map(({ id }) => id);
-  const explained = braked || shortOfRoom().some((short) => short.gate === gate), refusing = rising("refused"), full = rising("overflowed");
+  const explained = braked || gate.limits.some((limit) => limit.shedding), refusing = rising("refused"), full = rising("overflowed");
   return [
     gate.store?.down && ["The shared store is down", `The shared limits of ${gate.name} follow their outage settings.`],
     !failingUpstream && failed > 0.05 * (served + failed) && ["Requests are failing", `${percent(failed / (served + failed))} of what ${gate.name} admits ends in a server error.`],
@@ -48,8 +48,8 @@ function troubles() {
   return [
     lost && ["No answer"],
     braked && ["The brake is on"],
-    shortOfRoom().length && [shortOfRoom().some(({ limit }) => limit.overload) ? "Overloaded" : "Requests were shed just now"],
     unanswered > 0 && upstreamTrouble(status, unanswered),
+    shortOfRoom().length && [shortOfRoom().some(({ limit }) => limit.overload) ? "Overloaded" : "Requests were shed just now"],
     ...status.gates.flatMap((gate) => gateTroubles(gate, { failingUpstream: unanswered > 0, braked })),
     status.reload_error && ["A reload failed"],
   ].filter(Boolean);
@@ -80,14 +80,15 @@ function drawShortage(part, short) {
   const { gate, limit, id } = short, { overload, shedding } = limit, rates = session.rates.get(id);
   setText(part("text"), describeShortage(short));
   setText(part("cap"), amount(limit.cap ?? limit.concurrency));
-  part("latency").parentElement.hidden = !overload?.latency_ns;
-  setText(part("latency"), duration(overload?.latency_ns ?? 0));
-  setText(part("baseline"), `usually ${duration(overload?.baseline_ns ?? 0)}`);
   setText(part("waiting"), amount(limit.waiting ?? 0));
   setText(part("shed"), rates ? amount(rates.refused + rates.would_refuse) : "–");
 
   const own = overload?.strained ? (gate.endpoints ?? []).filter((e) => e.limit === limit.name) : [];
-  const strained = own.filter((e) => e.strained), spared = own.filter((e) => !e.strained);
+  const strained = own.filter((e) => e.strained), spared = own.filter((e) => !e.strained && (e.in_flight || e.idle_ns < LATELY * 1e9));
+  const slowest = strained.toSorted((a, b) => b.latency_ns - a.latency_ns)[0];
+  part("latency").parentElement.hidden = !slowest;
+  setText(part("latency"), duration(slowest?.latency_ns ?? 0));
+  setText(part("baseline"), `usually ${duration(slowest?.baseline_ns ?? 0)}`);
   drawRows(part("strained"), endpointRows(strained, overload?.strained, (e) => `${duration(e.latency_ns)}, usually ${duration(e.baseline_ns)}`));
   drawRows(part("spared"), endpointRows(spared, spared.length, (e) => duration(e.latency_ns)));
 

@@ -32,7 +32,7 @@ function describeRefusal(found, v, where) {
 function describeVerdict(found, v) {
   const others = found.verdicts.filter((other) => other !== v), isRest = v.outcome === "served" && !v.for && others.some((other) => other.gate === v.gate);
   const where = joined([
-    v.endpoint && ` on ${v.endpoint}`, isRest ? " on the other routes" : !v.endpoint && onRoutes(v.routes), v.for && `, while ${v.for},`,
+    v.endpoint && ` on ${v.endpoint}`, isRest ? (others.some((other) => other.endpoint) ? " elsewhere" : " on the other routes") : !v.endpoint && onRoutes(v.routes), v.for && `, while ${v.for},`,
   ], "");
   const seconds = (n) => duration(1e9 * n);
   switch (v.outcome) {
@@ -43,7 +43,7 @@ function describeVerdict(found, v) {
     case "waits":
       return joined([
         `Made to wait by ${nameOf(v)}${where}${v.wait_seconds ? ` for about ${seconds(v.wait_seconds)}` : ""}.`,
-        v.shed_share >= 0.01 ? `About ${percent(v.shed_share)} of its requests are shed.` : v.max_wait_seconds && `After ${seconds(v.max_wait_seconds)} it would be refused.`,
+        v.shed_share >= 0.01 ? `About ${percent(v.shed_share)} of its requests are shed.` : v.max_wait_seconds && `It is refused after ${seconds(v.max_wait_seconds)} at most.`,
       ], " ");
     case "shed":
       return `Shed by ${nameOf(v)}${where}${v.shed_share < 1 ? `: about ${percent(v.shed_share)} of its requests,` : ""} until ${v.endpoint ? "the overload ends" : "work in flight ends"}.`;
@@ -66,9 +66,10 @@ function toneOf(found) {
 }
 
 // describeReading says how a key or tenant was read, unless that is plain.
-function describeReading({ identities = {} }) {
+function describeReading({ identities = {}, limits, brake }) {
   const { client, identities: named } = session.query;
-  const read = Object.values(identities).flatMap(Object.entries);
+  const read = Object.values(identities).flatMap(Object.entries)
+    .filter(([name]) => (name === "tenant" && brake?.tenant) || limits.some((row) => row.by.split("+").includes("identity." + name)));
   const isPlain = read.every(([name, value]) => value === (named[name] ?? client)) && new Set(read.map(([name]) => name).filter((name) => !(name in named))).size < 2;
   return !isPlain && `Read as ${inWords(read.map(([name, value]) => `${name} ${value}`))}. To say otherwise, name each under More.`;
 }

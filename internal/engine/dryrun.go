@@ -61,6 +61,9 @@ func (rt *Route) DryRun(in *Input, limits *List, ids []keying.Identity, known St
 		st.Ctx = context.Background()
 	}
 	st.begin(&a, nil, rt.Engine().Clock.Now())
+	if st.critical && a.Class == AsUnchecked {
+		st.rationFavour()
+	}
 	st.list()
 	standings := make([]Standing, len(st.charges))
 	for i := range st.charges {
@@ -72,14 +75,7 @@ func (rt *Route) DryRun(in *Input, limits *List, ids []keying.Identity, known St
 	st.forecastWaits(standings)
 	for i := range slices.Backward(st.charges) {
 		st.inspect(&st.charges[i], &standings[i])
-	}
-	for i := range st.charges {
-		l, s := st.charges[i].limit, &standings[i]
-		s.describeTerms(l, ids)
-		if l.Slots != nil {
-			pool := l.Pool.Stats()
-			s.InFlight, s.Slots = pool.Busy, pool.Cap
-		}
+		standings[i].describeTerms(st.charges[i].limit, ids)
 	}
 	return st.Decision, standings
 }
@@ -145,11 +141,15 @@ func (st *Stage) inspect(c *charge, s *Standing) {
 	s.Slots = int(spec.Numbers(st.critical).Slots)
 	if c.role != sitsOut && l.Slots != nil {
 		s.Endpoint = c.endpoint.StrainedName()
+		s.InFlight, s.Slots = l.Pool.Use(new(st.caller(c)))
 		l.Pool.Unlock()
 	}
 	if c.role != sitsOut && st.tracks(l) {
 		if c.role == decides {
-			s.Quota, s.InFlight, s.Overflowed = quotaOf(l, c.claim.Level(spec)), c.claim.InFlight(), c.claim.Overflowed()
+			s.Quota, s.Overflowed = quotaOf(l, c.claim.Level(spec)), c.claim.Overflowed()
+			if l.Slots == nil {
+				s.InFlight = c.claim.InFlight()
+			}
 		}
 		c.claim.Unlock()
 	}

@@ -19,7 +19,7 @@ func (st *Stage) rationFavour() {
 			continue
 		}
 		isShort := l.Turns.Waiting() > 0 || l.Tracker.Peek(&l.Spec, keying.Key{}, st.now).Remaining < cost
-		if isShort && !l.takeFavour(cost, st.now) {
+		if isShort && !st.takeFavour(l, cost) {
 			st.class, st.critical = overload.Normal, false
 			return
 		}
@@ -27,8 +27,8 @@ func (st *Stage) rationFavour() {
 }
 
 // takeFavour draws on a bucket that is the reserve's part of l's, and fills as fast.
-func (l *Limit) takeFavour(cost int, now int64) bool {
-	n := l.Spec.Numbers(true)
+func (st *Stage) takeFavour(l *Limit, cost int) bool {
+	n, now := l.Spec.Numbers(true), st.now
 	size := cmp.Or(l.Terms.Reserve.Of(n.Size), (n.Size*overload.DefaultFavour+99)/100)
 	refill := float64(n.Period) * float64(n.Size) / float64(n.Count)
 	for {
@@ -37,7 +37,7 @@ func (l *Limit) takeFavour(cost int, now int64) bool {
 		if later > refill+float64(size) { // a nanosecond of rounding for each token
 			return false
 		}
-		if l.favourFullAt.CompareAndSwap(full, now+int64(later)) {
+		if st.Purpose == DryRun || l.favourFullAt.CompareAndSwap(full, now+int64(later)) {
 			return true
 		}
 	}

@@ -50,6 +50,14 @@ func (e *Endpoint) StrainedName() string {
 	return e.leaf.Name()
 }
 
+// Use returns the slots in use under the cap that holds a caller, and that cap.
+func (p *Pool) Use(c *Caller) (busy, slots int) {
+	if p.terms.Auto && p.endpointOf(c).strained {
+		return p.control.busy, p.cap()
+	}
+	return p.busy, p.ceiling
+}
+
 // Forecast follows [Pool.Join], and then the line.
 func (p *Pool) Forecast(c *Caller, most, now int64) Forecast {
 	c.Class = p.classOf(c, p.endpointOf(c))

@@ -34,6 +34,7 @@ type EndpointStats struct {
 	Strained          bool
 	InFlight, Waiting int
 	Latency, Baseline time.Duration
+	Idle              time.Duration // from its last request to the pool's
 	Admitted, Refused uint64
 }
 
@@ -62,6 +63,7 @@ func (p *Pool) describe(cause Cause, since int64) Overload {
 		o.Endpoints = append(o.Endpoints, EndpointStats{
 			Name: e.leaf.Name(), Route: e.leaf.Route(), Strained: e.strained, InFlight: e.inFlight, Waiting: e.line.len,
 			Latency: time.Duration(e.held), Baseline: time.Duration(e.mean), Admitted: e.admitted, Refused: e.refused,
+			Idle: time.Duration(max(p.now-e.agedAt, 0)),
 		})
 	}
 	slices.SortStableFunc(o.Endpoints, func(a, b EndpointStats) int {
