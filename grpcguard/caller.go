@@ -34,7 +34,9 @@ func (g *Guard) client(ctx context.Context, r *rules) netip.Addr {
 // identifyByMetadata runs the identity stage on what the policy says to read.
 func (c *call) identifyByMetadata() engine.Decision {
 	_, d := guard.ReadIdentities(c.rules.snapshot, c.Ticket, c.rules.readings[c.route.Name], func(src *Source) guard.Claim {
-		return readClaim(src, metadata.ValueFromIncomingContext(c.Context, src.Metadata))
+		claim := readClaim(src, metadata.ValueFromIncomingContext(c.Context, src.Metadata))
+		claim.IsTarget = guard.NamesCredential(src.Metadata)
+		return claim
 	}, nil)
 	return d
 }

@@ -3,25 +3,22 @@ package httpguard
 import (
 	"regexp"
 	"strings"
+
+	"github.com/weir/weir/internal/guard"
 )
 
-var (
-	// challengeSchemes are those whose credential comes in the Authorization header.
-	challengeSchemes = regexp.MustCompile(`(?i)^\s*(basic|bearer|digest|negotiate|ntlm)\b`)
-
-	// credentialName finds the other headers and parameters that applications take one from.
-	credentialName = regexp.MustCompile(`(?i)auth|key|token|secret|pass|sig`)
-)
+// challengeSchemes are those whose credential comes in the Authorization header.
+var challengeSchemes = regexp.MustCompile(`(?i)^\s*(basic|bearer|digest|negotiate|ntlm)\b`)
 
 // isChallenge reports whether a 401 asks for a credential that the request did not try. In
 // doubt it reports false, since a guess must never be free.
 func (v *visit) isChallenge() bool {
 	r := &v.request
-	if !challengeSchemes.MatchString(v.writer.Header().Get("WWW-Authenticate")) || !declaresNoBody(r) || credentialName.MatchString(r.URL.RawQuery) {
+	if !challengeSchemes.MatchString(v.writer.Header().Get("WWW-Authenticate")) || !declaresNoBody(r) || guard.NamesCredential(r.URL.RawQuery) {
 		return false
 	}
 	for name := range r.Header {
-		if !strings.HasPrefix(name, "Sec-") && credentialName.MatchString(name) {
+		if !strings.HasPrefix(name, "Sec-") && guard.NamesCredential(name) {
 			return false
 		}
 	}

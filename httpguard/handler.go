@@ -58,7 +58,7 @@ func (v *visit) identifyAsTold(w http.ResponseWriter) bool {
 
 // Fail spends the failure budgets that r holds, whatever its status will be.
 // Call it before writing the response: only the first verdict counts. As after a 401, the
-// identities that the guard has read get their tokens back.
+// names that the guard has read, such as an organisation's, get their tokens back.
 func Fail(r *http.Request) { guardsOf(r).Reject() }
 
 // Succeed gives back the failure budgets that r holds, whatever its status will

@@ -66,7 +66,7 @@ func (v *visit) meter(w http.ResponseWriter, m *metering, beforeWait func()) boo
 	if m.reads != nil {
 		ids, d := guard.ReadIdentities(v.rules.snapshot, v.Ticket, m.reads, func(src *Source) guard.Claim {
 			claim := src.read(&v.request, v.route, v.rules.patterns.Ignores)
-			claim.IsTarget = src.BasicUser || v.route.fails(http.StatusOK)
+			claim.IsTarget = src.isCredential() || v.route.fails(http.StatusOK)
 			return claim
 		}, beforeWait)
 		if v.owner.read != nil {

@@ -88,7 +88,7 @@ func TestALaterRefusalGivesBackWhatTheIdentitiesHaveSpent(t *testing.T) {
 func TestARefusalAfterTheWorkHasBegunGivesNothingBack(t *testing.T) {
 	g := newRig(t, policy(t, `identities: {key: {header: K}}, limits: [{name: key, by: identity.key, window: 10/d}, `+tokenLimit+`]`))
 	inMemory(t, g.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_ = httpguard.Spend(w, r, "tokens", 600) && httpguard.Spend(w, r, "tokens", 600)
+		_ = httpguard.Spend(w, r, "tokens", 600) && httpguard.Spend(w, r, "tokens", 500)
 	}))).want(429, "GET /", header("K", "k"))
 	equal(t, "left", fmt.Sprint(g.leftTo("key", aKey), g.left("tokens", client)), "9 400")
 }
@@ -111,9 +111,10 @@ func TestAStrangerCannotSpendAnothersQuota(t *testing.T) {
 		"nothing else bounds": {"path: org", `match: ["/orgs/{org}/"]`, 401, 0},
 		"attempts at a form":  {"path: org", `preset: authentication, match: ["POST /orgs/{org}/"]`, 401, 0},
 		"attempts at a user":  {"basic_user: true", `preset: authentication, match: ["/orgs/{org}/"]`, 401, 0},
+		"a wrong key":         {"query: api_key", `preset: authentication, match: ["/orgs/{org}/"]`, 401, 0},
 	} {
 		g := newRig(t, policy(t, `identities: {org: {`+c.source+`}}, routes: [{name: api, `+c.route+`, limits: [{name: org, by: identity.org, window: 100/d}]}]`))
-		inMemory(t, g.Wrap(echoStatus)).admitted(100, fmt.Sprint("POST /orgs/acme/x?status=", c.status), func(r *http.Request) { r.SetBasicAuth("acme", "guess") })
+		inMemory(t, g.Wrap(echoStatus)).admitted(100, fmt.Sprint("POST /orgs/acme/x?api_key=acme&status=", c.status), func(r *http.Request) { r.SetBasicAuth("acme", "guess") })
 		equal(t, name, g.leftTo("org", acmeOrg), c.left)
 	}
 }

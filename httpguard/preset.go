@@ -108,7 +108,9 @@ func (r *Route) failuresOfAuthentication(c *Config) []Status {
 	isForm := len(r.Match) > 0 && !slices.ContainsFunc(r.Match, func(text string) bool { return !strings.HasPrefix(text, "POST") })
 	for name, src := range c.Identities {
 		isCredential := src.Bearer || src.BasicUser || src.Header != "" && name != "tenant"
-		isForm = isForm && !(isCredential && r.limitsBy(name, c))
+		if isCredential && r.limitsBy(name, c) {
+			isForm = false
+		}
 	}
 	if isForm {
 		return []Status{Any2xx, Any3xx, Any4xx, Any5xx}

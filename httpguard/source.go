@@ -81,6 +81,10 @@ func (src Source) check(at string, routes []Route, faults *fault.List) {
 	}
 }
 
+func (src *Source) isCredential() bool {
+	return src.Bearer || src.BasicUser || src.Cookie != "" || guard.NamesCredential(src.Header) || guard.NamesCredential(src.Query)
+}
+
 // read decodes as leniently as any application might. That can only put two
 // spellings on one budget, whereas a strict reading would give each its own.
 func (src *Source) read(r *http.Request, rt *route, ignores pattern.Ignores) (c guard.Claim) {

@@ -180,7 +180,7 @@ func (st *Stage) End() {
 	case a.Cached && st.keeper == nil && st.refuser != nil && !st.Shadow:
 		a.Fate = Fate(Cached)
 	default:
-		a.Fate = st.Decision.Fate()
+		a.Fate = st.Fate()
 	}
 }
 

@@ -12,14 +12,29 @@ import (
 // MaxClaim is the length of the longest value of an identity.
 const MaxClaim = 8 << 10
 
+var credentialWords = [...]string{"auth", "key", "token", "secret", "pass", "sig"}
+
+// NamesCredential reports whether the name of a header, a parameter or an identity suggests
+// a credential.
+func NamesCredential(name string) bool {
+	for _, word := range credentialWords {
+		for i := 0; i+len(word) <= len(name); i++ {
+			if name[i]|0x20 == word[0] && strings.EqualFold(name[i:i+len(word)], word) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // A Claim gathers the values that a request gives for one identity. Applications
 // differ in which of several they read, so they must all agree.
 type Claim struct {
 	Fold   func(string) string // nil unless case is ignored
 	Absent bool                // the place where it is read does not exist for this request
 
-	// IsTarget says that the identity is what guesses are aimed at, such as a user's name. Its
-	// limits then count the requests whose credential was wrong too.
+	// IsTarget says that the identity is a credential, or a name that guesses are aimed at.
+	// Its limits then count the requests whose credential was wrong too.
 	IsTarget bool
 
 	value     string
@@ -111,7 +126,7 @@ func ReadIdentities[S any](s *engine.Snapshot, t request.Ticket, readings []Read
 		case c.value == "" && r.Optional:
 			t.NoteOptional(r.Name)
 		case !c.Absent:
-			t.NoteRead(r.Name, !c.IsTarget)
+			t.NoteRead(r.Name, !c.IsTarget && !NamesCredential(r.Name))
 			ids = append(ids, keying.Secret(r.Name, c.value))
 		}
 	}
