@@ -64,11 +64,11 @@ func (s *session) setBraked(tenant string, braked bool) error {
 		s.braked, s.clock = braked, s.clock.under(braked, micros(s.now))
 		return nil
 	}
-	clock, err := s.tenantClock(tenant)
+	w, err := s.tenantWait(tenant)
 	if err != nil {
 		return err
 	}
-	clock = clock.under(braked, s.clock.read(micros(s.now)))
+	clock := w.clock.under(braked, s.clock.read(micros(s.now)))
 	_, err = s.tx.Exec(`INSERT INTO weir_queue_tenants (tenant, braked, clock_stopped, clock_lost) VALUES ($1, $2, $3, $4)
 		ON CONFLICT (tenant) DO UPDATE SET braked = $2, clock_stopped = $3, clock_lost = $4`, tenant, braked, clock.stopped, clock.lost)
 	if err != nil {

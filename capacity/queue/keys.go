@@ -1,8 +1,6 @@
 package queue
 
-import (
-	"github.com/weir/weir/capacity/internal/sqlstore"
-)
+import "github.com/weir/weir/capacity/internal/sqlstore"
 
 // A hold keeps an exclusive key for a handler that is still running after its job
 // has ended and given up its slot. Its worker renews it like a lease.

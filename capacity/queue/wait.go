@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"time"
+
+	"github.com/weir/weir/capacity/internal/saturate"
 )
 
 // A waitClock tells the time by which waiting jobs expire. It stands still under a
@@ -27,52 +29,47 @@ func (c waitClock) under(braked bool, now int64) waitClock {
 	return waitClock{lost: now - c.read(now)}
 }
 
-func (s *session) tenantClock(tenant string) (c waitClock, err error) {
-	err = s.tx.Row(`SELECT clock_stopped, clock_lost FROM weir_queue_tenants WHERE tenant = $1`, tenant).Scan(&c.stopped, &c.lost)
+// A tenantWait is how a tenant's jobs age.
+type tenantWait struct {
+	clock waitClock
+	limit time.Duration
+	now   int64 // by clock
+}
+
+func (s *session) tenantWait(tenant string) (w tenantWait, err error) {
+	err = s.tx.Row(`SELECT clock_stopped, clock_lost, max_wait_ns FROM weir_queue_tenants WHERE tenant = $1`, tenant).
+		Scan(&w.clock.stopped, &w.clock.lost, &w.limit)
 	if errors.Is(err, sql.ErrNoRows) {
 		err = nil
 	}
-	return c, err
-}
-
-// waitTime returns the time by a tenant's clock, and whether that stands still.
-func (s *session) waitTime(tenant string) (now int64, stopped bool, err error) {
-	c, err := s.tenantClock(tenant)
-	return c.read(s.clock.read(micros(s.now))), c.stopped != 0 || s.clock.stopped != 0, err
+	w.limit, w.now = saturate.Lower(s.ceilings.Wait, w.limit), w.clock.read(s.clock.read(micros(s.now)))
+	return w, err
 }
 
 // beginWait gives r its tenant's whole wait, to begin after a pause.
 func (s *session) beginWait(r *record, pause time.Duration) error {
-	t, _, err := s.tenant(r.Tenant)
-	if err != nil {
-		return err
-	}
-	wait := cmp.Or(t.Ceilings.Wait, s.ceilings.Wait)
-	now, _, err := s.waitTime(r.Tenant)
-	r.expires, r.due = now+pause.Microseconds()+wait.Microseconds(), s.now.Add(pause).Add(wait)
+	w, err := s.tenantWait(r.Tenant)
+	r.expires, r.due = w.now+pause.Microseconds()+w.limit.Microseconds(), s.now.Add(pause).Add(w.limit)
 	return err
 }
 
 // checkWait ends a waiting job that has fallen due, unless some of its wait is left.
 func (s *session) checkWait(r *record) error {
-	now, stopped, err := s.waitTime(r.Tenant)
+	w, err := s.tenantWait(r.Tenant)
 	if err != nil {
 		return err
 	}
 	if r.expires == 0 { // stored under version 2 of the schema
 		r.expires = micros(r.due)
 		if r.place == delayed {
-			err = s.beginWait(r, r.due.Sub(s.now))
+			r.expires += w.limit.Microseconds()
 		}
 	}
-	if err != nil {
-		return err
-	}
-	left := r.expires - now
+	left := r.expires - w.now
 	if left <= 0 {
 		return s.end(r, Expired)
 	}
-	if stopped {
+	if s.clock.stopped != 0 || w.clock.stopped != 0 {
 		// Or a job with a moment left would fall due in every transaction.
 		left = max(left, time.Minute.Microseconds())
 	}
