@@ -57,12 +57,23 @@ func readPeer(text string) (_ netip.Addr, ok bool) {
 	if text == "@" || strings.HasPrefix(text, "unix:") {
 		return netip.Addr{}, true
 	}
+	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
+		text = text[1 : len(text)-1]
+	}
 	if strings.HasPrefix(text, "[") || strings.Count(text, ":") == 1 {
 		withPort, err := netip.ParseAddrPort(text)
 		return withPort.Addr(), err == nil
 	}
 	addr, err := netip.ParseAddr(text)
 	return addr, err == nil
+}
+
+// trimPort removes the port from a peer that is known to have one.
+func trimPort(peer string) string {
+	if i := strings.LastIndexByte(peer, ':'); i >= 0 && !strings.HasPrefix(peer, "unix:") {
+		return peer[:i]
+	}
+	return peer
 }
 
 // setRequestLine reads "GET /path HTTP/1.1". The target may hold spaces.

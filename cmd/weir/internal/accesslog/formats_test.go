@@ -2,6 +2,7 @@ package accesslog
 
 import (
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +13,12 @@ const (
 	haproxyFront = `192.0.2.1:4000 [10/Oct/2025:13:55:36.250] in~ app/a 1/0/2/30/40 `
 	envoyFront   = `[2025-10-10T13:55:36.250Z] "POST /a?b HTTP/2" 401 `
 	albFront     = `h2 2025-10-10T13:55:36.290000Z app/x/1 192.0.2.1:4000 10.0.0.5:80 0.001 0.038 0.001 401 401 90 5 `
+	albTail      = ` 10.0.0.5:80 0.001 0.038 0.001 401 401 90 5 "GET http://h:80/ HTTP/1.1" "-" - -`
+	elbTail      = ` 10.0.0.5:80 0.00004 0.04 0.00003 401 401 7 5 "POST http://h:80/a HTTP/1.1" "curl 8" - -`
+	s3Front      = `0a1b2c files [10/Oct/2025:13:55:36 +0000] 192.0.2.1 - REQ1 `
+	npmTail      = ` - POST https h "/a\x22?b" [Client 2001:db8::1] [Length 5] [Gzip -] "curl 8" "-"`
+	caddyRequest = `{"request": {"remote_ip": "192.0.2.1", "method": "POST", "host": "h", "uri": "/a"}, "status": 401, `
+	caddyConsole = "\thttp.log.access.log0\thandled request\t" + caddyRequest + `"duration": 0.04}`
 	commonTail   = ` - - ` + stamp + ` "GET / HTTP/1.1" 200 5`
 )
 
@@ -87,6 +94,70 @@ var samples = []struct{ log, want, reading string }{
 		`{"ts":1760104536.5,"ip":"192.0.2.1","request":"GET /a","response":{"status":401},"duration_ms":5}`,
 		"10T13:55:36.495 192.0.2.1 GET /a 401 took 5ms", "JSON|ip||ts|response.status|duration_ms:ms",
 	},
+	{
+		`h2 2025-10-10T13:55:36.25Z app/x/1 2001:db8::5:6:7:8:4430` + albTail,
+		"10T13:55:36.25 2001:db8::5:6:7:8 GET http://h:80/ 401", "AWS ALB|client:port||time|elb_status_code|",
+	},
+	{
+		`h2 2025-10-10T13:55:36.25Z app/x/1 2001:db8:1:2::7:51234` + albTail,
+		"10T13:55:36.25 2001:db8:1:2::7 GET http://h:80/ 401", "AWS ALB|client:port||time|elb_status_code|",
+	},
+	{
+		`h2 2025-10-10T13:55:36.25Z app/x/1 2001:db8:1:2:3:4:5:6:4430` + albTail,
+		"10T13:55:36.25 2001:db8:1:2:3:4:5:6 GET http://h:80/ 401", "AWS ALB|client:port||time|elb_status_code|",
+	},
+	{
+		`h2 2025-10-10T13:55:36.25Z app/x/1 [2001:db8::7]:4430` + albTail,
+		"10T13:55:36.25 2001:db8::7 GET http://h:80/ 401", "AWS ALB|client:port||time|elb_status_code|",
+	},
+	{
+		`2025-10-10T13:55:36.250000Z lb 192.0.2.1:4430` + elbTail,
+		"10T13:55:36.25 192.0.2.1 POST http://h:80/a 401 took 40ms body 7", "AWS classic ELB|client:port||timestamp|elb_status_code|backend_processing_time:s",
+	},
+	{
+		`2025-10-10T13:55:36.250000Z lb 2001:db8::5:6:4430` + elbTail,
+		"10T13:55:36.25 2001:db8::5:6 POST http://h:80/a 401 took 40ms body 7", "AWS classic ELB|client:port||timestamp|elb_status_code|backend_processing_time:s",
+	},
+	{
+		s3Front + `REST.GET.OBJECT a "GET /a HTTP/1.1" 401 - 5 5 40 39 "-" "curl 8" - id - - - h - - -`,
+		"10T13:55:36 192.0.2.1 GET h/a 401 took 40ms", "AWS S3|remote_ip||time|http_status|total_time:ms",
+	},
+	{
+		strings.ReplaceAll("2025-10-10 13:55:36 AMS1 5 192.0.2.1 POST d1.example /a 401 - curl - - Miss id h https 9 0.040 203.0.113.1,%20203.0.113.2 TLSv1.3", " ", "\t"),
+		"10T13:55:36 192.0.2.1 POST h/a 401 took 40ms for 203.0.113.1,203.0.113.2", "CloudFront, with no #Fields line|c-ip|x-forwarded-for|time|sc-status|time-taken:s",
+	},
+	{
+		stamp + ` - 200 401` + npmTail,
+		"10T11:55:36 2001:db8::1 POST h/a\" 401", "Nginx Proxy Manager|remote_addr||time_local|status|",
+	},
+	{
+		stamp + ` MISS 502, 200 401` + npmTail,
+		"10T11:55:36 2001:db8::1 POST h/a\" 401", "Nginx Proxy Manager|remote_addr||time_local|status|",
+	},
+	{
+		stamp + ` 401` + npmTail,
+		"10T11:55:36 2001:db8::1 POST h/a\" 401", "Nginx Proxy Manager, with no upstream|remote_addr||time_local|status|",
+	},
+	{
+		"2025/10/10 13:55:36.290\t\x1b[34mINFO\x1b[0m" + caddyConsole,
+		"10T13:55:36.25 192.0.2.1 POST h/a 401 took 40ms", "Caddy's console|request.remote_ip||ts|status|duration:s",
+	},
+	{
+		"2025-10-10T13:55:36.290Z\tINFO" + caddyConsole,
+		"10T13:55:36.25 192.0.2.1 POST h/a 401 took 40ms", "Caddy's console|request.remote_ip||ts|status|duration:s",
+	},
+	{
+		caddyRequest + `"ts":1760104536.25,"duration":20}`,
+		"10T13:55:36.25 192.0.2.1 POST h/a 401", "Caddy|request.remote_ip||ts|status|",
+	},
+	{
+		envoyFront + `- 0 5 40 38 "[2001:db8::7]" "curl 8" "id" "h" "10.0.0.5:80"`,
+		"10T13:55:36.25 2001:db8::7 POST h/a 401 took 40ms for [2001:db8::7]", "Envoy|X-FORWARDED-FOR|X-FORWARDED-FOR|START_TIME|RESPONSE_CODE|DURATION:ms",
+	},
+	{
+		`{"time":"2025-10-10T13:55:36+00:00","remote_addr":"","x_forwarded_for":"192.0.2.1","vhost":"h","method":"GET","path":"/a","status":401}`,
+		"10T13:55:36 192.0.2.1 GET h/a 401 for 192.0.2.1", "JSON|x_forwarded_for|x_forwarded_for|time|status|",
+	},
 }
 
 func TestEachFormatSaysWhichFieldsItRead(t *testing.T) {
@@ -159,6 +230,8 @@ func TestNamedFieldsReplaceAFormatsOwn(t *testing.T) {
 			"start=at client=net.peer method=http.verb path=to status=code duration=took:ms header.x-forwarded-for=via",
 			"10T13:55:36.5 192.0.2.1 GET /a 401 took 5ms for 203.0.113.1",
 		},
+		{caddyRequest + `"ts":1760104536.29,"duration":40}`, "duration=duration:ms", "10T13:55:36.25 192.0.2.1 POST h/a 401 took 40ms"},
+		{haproxyFront + `200 5 - - ---- 1/1/0/0/0 0/0 {2001:db8::1:2} "GET /"`, "client=capture1", "10T13:55:36.25 2001:db8::1:2 GET / 200 took 40ms"},
 		{`10.0.0.1 192.0.2.1, 10.0.0.2` + commonTail, "client=first forwarded=second", "10T11:55:36 10.0.0.1 GET / 200 for 192.0.2.1, 10.0.0.2"},
 		{
 			haproxyFront + `200 5 - - ---- 1/1/0/0/0 0/0 {h|203.0.113.1} {x} "GET / HTTP/1.1"`, "host=capture1 forwarded=capture2",
@@ -182,8 +255,10 @@ func TestWhatIsAmbiguousOrHadNoEffectIsANote(t *testing.T) {
 	const front = `{"ts":1760104536.5,"request":"GET /","remote_addr":"10.0.0.1",`
 	for _, c := range []struct{ log, fields, want string }{
 		{`203.0.113.1 198.51.100.9` + commonTail, "", "--field client=first"},
-		{front + `"duration":5}`, "", "--field duration=FIELD:UNIT"},
-		{front + `"took":5}`, "duration=took", "--field duration=FIELD:UNIT"},
+		{front + `"duration":5}`, "", "--field duration=duration:UNIT"},
+		{front + `"took":5}`, "duration=took", "--field duration=took:UNIT"},
+		{caddyRequest + `"ts":1760104536.25,"duration":250000}`, "", "duration_format. Give it with --field duration=duration:UNIT"},
+		{`{"ts":1760104536,"request":"GET /","x-forward-for":"192.0.2.1"}`, "", "the last address of x-forward-for"},
 		{front + `"client_ip":"192.0.2.1"}`, "", "--field client=client_ip"},
 		{front + `"status":200}`, "status=code", "--field status=code had no effect"},
 		{front + `"key":"k"}`, "header.X-Key=key", "does not read that header"},
@@ -226,4 +301,39 @@ func FuzzJSON(f *testing.F) {
 			t.Fatalf("got %q, %v, want %q", r.values[a], err, want)
 		}
 	})
+}
+
+func TestLinesThatAreNoRequestsAreKnownAsSuch(t *testing.T) {
+	for _, line := range []string{
+		"192.0.2.1:4000 [10/Oct/2025:13:55:36.250] web/1: SSL handshake failure",
+		"haproxy[12]: 2001:db8::1:4000 [10/Oct/2025:13:55:36.250] web/1: Connection closed during SSL handshake",
+		s3Front + `REST.COPY.OBJECT_GET a - 200 - - 5 - - - - - id`,
+		s3Front + `S3.EXPIRE.OBJECT a "-" - - - 5 - - "-" "-" - id`,
+		`2025-10-10T13:55:36.25Z lb 192.0.2.1:4000 10.0.0.5:80 0.001 0.001 0.001 - - 82 305 "- - - " "-" - -`,
+		stamp + ` - - 400 - - http h "-" [Client 192.0.2.1] [Length 5]`,
+		"2025/10/10 13:55:36.290\tERROR\thttp.log.error\tdial failed\t" + caddyRequest + `"duration": 0.04}`,
+	} {
+		if _, err := parse(line, xff); !errors.Is(err, errNoRequest) {
+			t.Errorf("%s\ngot %v", line, err)
+		}
+	}
+}
+
+// A line that is cut short is refused, or gives the same client, request and status.
+func TestNoCutLineIsMisread(t *testing.T) {
+	for _, c := range samples {
+		want, p, _ := read(Options{}, c.log)
+		for end := range len(c.log) {
+			var got Entry
+			var table w3cTable
+			var err error
+			for line := range strings.SplitSeq(c.log[:end], "\n") {
+				err = p.parse(line, &table, &got)
+			}
+			same := got.Peer == want.Peer && got.Method == want.Method && got.Target == want.Target && got.Status == want.Status
+			if err == nil && !same {
+				t.Errorf("%s\ngot %s", c.log[:end], brief(got))
+			}
+		}
+	}
 }

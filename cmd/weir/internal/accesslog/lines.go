@@ -3,6 +3,7 @@ package accesslog
 import (
 	"bufio"
 	"bytes"
+	"compress/bzip2"
 	"compress/gzip"
 	"errors"
 	"io"
@@ -17,17 +18,20 @@ const maxLine = 128 << 10
 // openText returns the text in r, which may be compressed or in UTF-16.
 func openText(r io.Reader) (*bufio.Reader, error) {
 	b := bufio.NewReader(r)
-	if magic, _ := b.Peek(2); string(magic) == "\x1f\x8b" {
+	switch magic, _ := b.Peek(3); {
+	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
 		z, err := gzip.NewReader(b)
 		if err != nil {
 			return nil, err
 		}
 		b = bufio.NewReader(z)
+	case string(magic) == "BZh":
+		b = bufio.NewReader(bzip2.NewReader(b))
 	}
 	magic, _ := b.Peek(4)
-	for _, other := range []string{"BZh", "\xfd7zX", "\x28\xb5\x2f\xfd", "PK\x03\x04"} {
+	for _, other := range []string{"\xfd7zX", "\x28\xb5\x2f\xfd", "PK\x03\x04"} {
 		if bytes.HasPrefix(magic, []byte(other)) {
-			return nil, errors.New("compressed, but not with gzip; unpack it, or pipe it to standard input")
+			return nil, errors.New("compressed, but not with gzip or bzip2; unpack it, or pipe it to standard input")
 		}
 	}
 	return bufio.NewReaderSize(textfile.NewReader(b), 32<<10), nil

@@ -19,33 +19,43 @@ type Options struct {
 // record, and its format says what the record's fields mean.
 type parser struct {
 	record
-	options  Options
-	layouts  [len(formats)]layout
-	text     textColumns
-	json     jsonScanner
-	wrappers struct{ docker, stream, journal slot }
-	times    timeReader
+	options         Options
+	layouts         []layout
+	common, haproxy []slot
+	rest            slot
+	lastFit         *layout // of those with a template
+	json            jsonScanner
+	wrappers        struct{ docker, stream, journal slot }
+	times           timeReader
 }
 
 // A layout is a format with its fields' slots, and what its lines have shown.
 type layout struct {
 	*format
-	marks   choice
-	kindAt  slot
-	roles   [roles]choice
-	headers []choice
+	template template
+	marks    choice
+	standIns choice
+	kindAt   slot
+	roles    [roles]choice
+	headers  []choice
 
 	lines, unitless, spans int64
+	unitlessField          string
 	rivals                 [2]string // two fields that disagreed on the client
 }
 
 func newParser(o Options) *parser {
 	p := &parser{record: newRecord(), options: o}
 	for i := range formats {
-		p.layouts[i] = p.newLayout(&formats[i])
+		p.layouts = append(p.layouts, p.newLayout(&formats[i]))
 	}
 	p.wrappers.docker, p.wrappers.stream, p.wrappers.journal = p.want("log"), p.want("stream"), p.want("MESSAGE")
-	p.text = newTextColumns(&p.record)
+	p.rest = p.want("rest")
+	// Only now is it known which fields are wanted.
+	p.common, p.haproxy = p.columns(commonColumns), p.columns(haproxyColumns)
+	for i := range formats {
+		p.layouts[i].template = compile(formats[i].line, &p.record)
+	}
 	return p
 }
 
@@ -53,6 +63,9 @@ func (p *parser) newLayout(f *format) layout {
 	l, named := layout{format: f, marks: p.choice(strings.Fields(f.marks)...)}, p.options.Fields
 	if f.kindField != "" {
 		l.kindAt = p.want(f.kindField)
+	}
+	if named.roles[Client] == "" {
+		l.standIns = p.choice(strings.Fields(f.standIn)...)
 	}
 	// A named field also displaces the others that could give the same fact.
 	displaced := [roles]bool{
@@ -82,7 +95,7 @@ func (p *parser) newLayout(f *format) layout {
 }
 
 var (
-	errFormat = errors.New("not in a known format: common, combined, HAProxy, Envoy, AWS ALB, W3C under its #Fields line, or JSON")
+	errFormat = errors.New("not in a known format: want one that docs/replay.md lists, W3C under its #Fields line, or JSON")
 	errArray  = errors.New("this is a JSON array; want one object on each line, as from jq -c '.[]'")
 )
 
@@ -118,7 +131,8 @@ const maxWrappers = 3
 func (p *parser) split(line string, table *w3cTable) (*layout, error) {
 	for range maxWrappers {
 		p.reset()
-		line = trimPrefixes(line)
+		var stamped string
+		line, stamped = trimPrefixes(line)
 		switch {
 		case strings.HasPrefix(line, "#"):
 			table.directive(line, &p.record)
@@ -126,12 +140,7 @@ func (p *parser) split(line string, table *w3cTable) (*layout, error) {
 		case line == "[" || strings.HasPrefix(line, "[{"):
 			return nil, errArray
 		case !strings.HasPrefix(line, "{"):
-			i, err := p.text.split(line, &p.record)
-			if errors.Is(err, errFormat) && table.columns != nil {
-				err = table.split(line, &p.record)
-				return p.marked(w3c), err
-			}
-			return &p.layouts[i], err
+			return p.splitText(line, stamped, table)
 		}
 		if err := p.json.scan(line, &p.record); err != nil {
 			return nil, err
@@ -166,6 +175,9 @@ func (l *layout) missing(wanted ...Role) error {
 			names = append(names, f.name)
 		}
 	}
+	if wanted[0] == Client {
+		names = append(names, strings.Fields(l.standIn)...)
+	}
 	return fmt.Errorf("read as %s, but no field holds the %s; want %s, or name another with --field %[2]s=FIELD",
 		l.name, roleNames[wanted[0]], strings.Join(names, ", "))
 }
@@ -198,7 +210,13 @@ func (p *parser) readRequest(l *layout, e *Entry) error {
 func (p *parser) readClient(l *layout, e *Entry) error {
 	client, f, others := p.pick(l.roles[Client])
 	if f == nil {
+		client, f, _ = p.pick(l.standIns)
+	}
+	if f == nil {
 		return l.missing(Client)
+	}
+	if l.clientPort && p.options.Fields.roles[Client] == "" {
+		client = trimPort(client)
 	}
 	if rival, other, _ := p.pick(others); l.guesses && other != nil && rival != client {
 		l.rivals = [2]string{f.name, other.name}
@@ -230,11 +248,16 @@ func (p *parser) readTimes(l *layout, e *Entry) error {
 		return err
 	}
 	if text, f, _ := p.pick(l.roles[Duration]); f != nil {
-		e.Duration, e.Timed = readDuration(text, f.unit)
+		unit := f.unit
+		if l.unitOptional != "" && isDigits(text) && p.options.Fields.roles[Duration] == "" {
+			unit = 0
+		}
+		e.Duration, e.Timed = readDuration(text, unit)
 		if e.Timed {
 			f.used++
-		} else if f.unit == 0 {
+		} else if unit == 0 && text != "0" {
 			l.unitless++
+			l.unitlessField, _ = cutUnit(f.name)
 		}
 	} else if start != "" && end != "" {
 		if last, precise, err := p.times.read(end); err == nil && precise && last.Sub(e.Start) <= maxDuration {

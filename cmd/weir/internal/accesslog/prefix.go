@@ -3,16 +3,18 @@ package accesslog
 import "strings"
 
 // trimPrefixes removes what syslog, the journal and container tools put before
-// a line. They may be stacked, as by docker compose logs --timestamps.
-func trimPrefixes(line string) string {
+// a line. They may be stacked, as by docker compose logs --timestamps. It also
+// returns the line as it was before the last was removed.
+func trimPrefixes(line string) (trimmed, before string) {
+	before = line
 	for range 4 {
 		rest := trimPrefix(line)
 		if len(rest) == len(line) {
 			break
 		}
-		line = rest
+		line, before = rest, line
 	}
-	return line
+	return line, before
 }
 
 func trimPrefix(line string) string {
@@ -27,7 +29,7 @@ func trimPrefix(line string) string {
 		return skipWords(rest, 1)
 	case strings.HasPrefix(first, "[pod/"), strings.HasSuffix(first, "]:"): // kubectl logs --prefix; haproxy[12]: LINE
 		return rest
-	case len(first) >= 19 && first[4] == '-' && first[10] == 'T' && isDigits(first[:4]):
+	case len(first) >= 19 && first[4] == '-' && first[10] == 'T' && isDigits(first[:4]) && !strings.Contains(first, "\t"):
 		if strings.HasPrefix(rest, "stdout ") || strings.HasPrefix(rest, "stderr ") { // TIME stdout F LINE
 			return skipWords(rest, 2)
 		}
@@ -66,6 +68,9 @@ func trimTag(line string) string {
 	for range 2 {
 		var word string
 		word, rest = cutWord(rest)
+		if strings.Contains(word, "\t") { // the line's own columns have begun
+			break
+		}
 		if strings.HasSuffix(word, ":") && !strings.HasSuffix(word, "::") && word != "unix:" {
 			return rest
 		}

@@ -36,7 +36,7 @@ func (s *Stream) Readings() (readings []Reading, notes []string) {
 
 func (l *layout) reading() Reading {
 	r := Reading{
-		Format: l.name, Lines: l.lines, Client: l.roles[Client].used(), Forwarded: l.roles[Forwarded].used(),
+		Format: l.name, Lines: l.lines, Client: slices.Concat(l.roles[Client], l.standIns).used(), Forwarded: l.roles[Forwarded].used(),
 		Time: l.roles[Start].used(), Status: l.roles[Status].used(), Duration: l.roles[Duration].used(),
 	}
 	end := l.roles[End].used()
@@ -57,9 +57,17 @@ func (l *layout) doubts(named Fields) (notes []string) {
 		notes = append(notes, fmt.Sprintf("Both %s and %s could be the client, and they differ. %[1]s was read; for the other, give --field client=%[2]s.",
 			l.rivals[0], l.rivals[1]))
 	}
+	if used := l.standIns.used(); used != "" {
+		notes = append(notes, fmt.Sprintf("Where a line has no peer, the last address of %s stood for it. "+
+			"A client can forge that unless the server appends its peer. Log the peer, and name it with --field client=FIELD.", used))
+	}
 	if l.unitless > 0 {
-		notes = append(notes, fmt.Sprintf("%d durations were not read, since the %s format does not fix their unit. "+
-			"Give it with --field duration=FIELD:UNIT, where UNIT is s, ms, us or ns.", l.unitless, l.name))
+		cause := fmt.Sprintf("the %s format does not fix their unit", l.name)
+		if l.unitOptional != "" {
+			cause = fmt.Sprintf("they are whole numbers, whose unit depends on the server's %s", l.unitOptional)
+		}
+		notes = append(notes, fmt.Sprintf("%d durations were not read, since %s. "+
+			"Give it with --field duration=%s:UNIT, where UNIT is s, ms, us or ns.", l.unitless, cause, l.unitlessField))
 	}
 	return notes
 }

@@ -3,6 +3,7 @@ package accesslog
 import (
 	"bytes"
 	"compress/gzip"
+	_ "embed"
 	"errors"
 	"fmt"
 	"io"
@@ -50,10 +51,14 @@ func drain(texts ...string) (seconds []int, _ Counts, _ error) {
 	return nil, Counts{}, err
 }
 
+//go:embed testdata/three.log.bz2
+var bzipped string // lines(1, 2, 3)
+
 func TestALogReadsTheSameHoweverItWasSaved(t *testing.T) {
 	text := lines(1, 2, 3)
 	for name, variant := range map[string]string{
 		"gzip":              zipped(text),
+		"bzip2":             bzipped,
 		"two gzip members":  zipped(lines(1)) + zipped(lines(2, 3)),
 		"BOM and CRLF":      "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"),
 		"CR":                strings.ReplaceAll(text, "\n", "\r"),
@@ -78,7 +83,9 @@ func TestUnreadableLinesAreCountedAndTheFirstIsShownEscaped(t *testing.T) {
 
 func TestADamagedOrForeignArchiveIsAnError(t *testing.T) {
 	whole := zipped(lines(1, 2, 3))
-	for text, want := range map[string]string{whole[:len(whole)-9]: "log0: damaged or cut short", "\x28\xb5\x2f\xfd...": "not with gzip"} {
+	for text, want := range map[string]string{
+		whole[:len(whole)-9]: "log0: damaged or cut short", bzipped[:len(bzipped)-9]: "log0: damaged or cut short", "\x28\xb5\x2f\xfd...": "not with gzip",
+	} {
 		if _, _, err := drain(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}

@@ -2,58 +2,74 @@ package accesslog
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"strconv"
 	"strings"
 )
 
-// textColumns cuts up the formats whose fields are known by their places.
-type textColumns struct {
-	common, haproxy, captures, alb, envoy, istio []slot
-}
+// The fields that splitCommon and splitHAProxy fill.
+const (
+	commonColumns  = "first second host remote_addr remote_user time_local request status after_user_agent"
+	haproxyColumns = "http_request capture1 capture2 capture3 capture4 capture5 capture6 capture7 capture8"
+)
 
-func newTextColumns(r *record) textColumns {
-	const envoyTail = " BYTES_RECEIVED BYTES_SENT DURATION UPSTREAM_SERVICE_TIME X-FORWARDED-FOR USER-AGENT X-REQUEST-ID AUTHORITY UPSTREAM_HOST"
-	return textColumns{
-		common:   r.columns("first second host remote_addr remote_user time_local request status after_user_agent"),
-		haproxy:  r.columns("client_ip request_date Ta status_code http_request"),
-		captures: r.columns("capture1 capture2 capture3 capture4 capture5 capture6 capture7 capture8"),
-		alb: r.columns("type time elb client:port target:port request_processing_time target_processing_time response_processing_time " +
-			"elb_status_code target_status_code received_bytes sent_bytes request user_agent ssl_cipher ssl_protocol target_group_arn " +
-			"trace_id domain_name chosen_cert_arn matched_rule_priority request_creation_time"),
-		envoy: r.columns("request RESPONSE_CODE RESPONSE_FLAGS" + envoyTail + " START_TIME"),
-		istio: r.columns("request RESPONSE_CODE RESPONSE_FLAGS RESPONSE_CODE_DETAILS CONNECTION_TERMINATION_DETAILS UPSTREAM_TRANSPORT_FAILURE_REASON" +
-			envoyTail + " UPSTREAM_CLUSTER UPSTREAM_LOCAL_ADDRESS DOWNSTREAM_LOCAL_ADDRESS DOWNSTREAM_REMOTE_ADDRESS REQUESTED_SERVER_NAME ROUTE_NAME START_TIME"),
-	}
-}
-
-var errShort = errors.New("the line ends before its last field")
-
-// split fills r, and returns the line's format. It tells them apart by their
-// first two words, since a client chooses what stands further on.
-func (t *textColumns) split(line string, r *record) (format int, _ error) {
-	first, rest := cutWord(line)
-	switch {
-	case strings.HasPrefix(first, "[") && strings.HasPrefix(rest, `"`):
-		return t.splitEnvoy(strings.Trim(first, "[]"), rest, r)
-	case strings.HasPrefix(rest, "[") && strings.Contains(first, ":") && !strings.HasPrefix(rest[strings.IndexByte(rest, ']')+1:], ` "`):
-		return haproxy, t.splitHAProxy(first, rest[1:], r)
-	case isALBType(first) && len(rest) > 10 && rest[10] == 'T':
-		if n, _ := fillColumns(t.alb, line, r); n < 14 { // later columns were added over the years
-			return alb, errShort
+// splitText fills the record from a line that is not JSON, and returns its format.
+// stamped is the line with its last prefix, which may really be its own time.
+func (p *parser) splitText(line, stamped string, table *w3cTable) (*layout, error) {
+	if _, rest := cutWord(line); !strings.HasPrefix(rest, "- ") { // as only the common format has it
+		l, err := p.splitByTemplate(line, table)
+		if l == nil && stamped != line {
+			l, err = p.splitByTemplate(stamped, table)
 		}
-		return alb, nil
+		if l != nil {
+			return l, err
+		}
 	}
-	return t.splitCommon(line, r)
+	i, err := p.splitCommon(line)
+	if errors.Is(err, errFormat) && table.columns != nil {
+		err = table.split(line, &p.record)
+		return p.marked(w3c), err
+	}
+	return &p.layouts[i], err
 }
 
-func isALBType(word string) bool {
-	switch word {
-	case "http", "https", "h2", "grpcs", "ws", "wss":
-		return true
+// splitByTemplate returns nil if the line has none of the formats with a template.
+func (p *parser) splitByTemplate(line string, table *w3cTable) (*layout, error) {
+	try := func(l *layout) fit {
+		if l == nil || l.template == nil || l.unlessFields && table.columns != nil {
+			return otherFormat
+		}
+		p.reset()
+		return l.template.match(line, &p.record, l.decode)
 	}
-	return false
+	// No line fits two templates of requests, so the last one may go first.
+	l := p.lastFit
+	result := try(l)
+	if result != fits {
+		result = otherFormat
+	}
+	for i := 0; result == otherFormat && i < len(p.layouts); i++ {
+		l = &p.layouts[i]
+		result = try(l)
+	}
+	switch {
+	case result == otherFormat:
+		p.reset()
+		return nil, nil
+	case result == broken:
+		return l, fmt.Errorf("the line does not have the columns of the %s format%s", l.name, l.remedy)
+	case l.fields == [roles]string{}:
+		return l, errNoRequest
+	}
+	p.lastFit = l
+	if l.splitRest != nil {
+		return l, l.splitRest(p, p.values[p.rest])
+	}
+	return l, nil
 }
+
+func splitJSON(p *parser, rest string) error { return p.json.scan(rest, &p.record) }
 
 // splitCommon reads the common format, and whatever follows it:
 //
@@ -61,7 +77,7 @@ func isALBType(word string) bool {
 //
 // HOST is in Apache's vhost_combined, and the last FORWARDED in the "main"
 // format of nginx's stock configuration.
-func (t *textColumns) splitCommon(line string, r *record) (format int, _ error) {
+func (p *parser) splitCommon(line string) (format int, _ error) {
 	// A user name may hold spaces and brackets, but its quotes are escaped.
 	front, rest, ok := strings.Cut(line, `] "`)
 	open := strings.LastIndexByte(front, '[')
@@ -89,7 +105,7 @@ func (t *textColumns) splitCommon(line string, r *record) (format int, _ error) 
 	if user == `""` { // Apache's empty name
 		user = ""
 	}
-	r.fill(t.common, first, second, host, peer, unescape(user), front[open+1:], unescape(request), status, thirdQuoted(rest))
+	p.fill(p.common, first, second, host, peer, unescape(user), front[open+1:], unescape(request), status, thirdQuoted(rest))
 	return format, nil
 }
 
@@ -107,57 +123,21 @@ func endsInAddress(list string) bool {
 	return ok
 }
 
-// splitHAProxy reads what "option httplog" writes:
+// splitHAProxy reads the end of a line, where a quote is written as #22:
 //
-//	PEER:PORT [TIME] FRONTEND BACKEND/SERVER TR/Tw/Tc/Tr/Ta STATUS ... {CAPTURE|CAPTURE} {...} "REQUEST"
-func (t *textColumns) splitHAProxy(peer, rest string, r *record) error {
-	when, rest, _ := strings.Cut(rest, "] ")
-	timers, rest := cutWord(skipWords(rest, 2))
-	if strings.Count(timers, "/") != 4 {
-		return errors.New("not in HAProxy's HTTP format; set option httplog")
-	}
-	status, rest := cutWord(rest)
-	middle, request, _ := strings.Cut(rest, `"`) // a quote in a capture or the request is written as #22
+//	... {CAPTURE|CAPTURE} {...} "REQUEST"
+func splitHAProxy(p *parser, rest string) error {
+	middle, request, _ := strings.Cut(rest, `"`)
 	request, _, closed := strings.Cut(request, `"`)
 	if !closed {
 		return errors.New("the line ends inside the request; raise the len of HAProxy's log setting")
 	}
-	if !strings.HasPrefix(peer, "unix:") {
-		peer = strings.Trim(peer[:strings.LastIndexByte(peer, ':')], "[]")
-	}
-	r.fill(t.haproxy, peer, when, timers[strings.LastIndexByte(timers, '/')+1:], status, strings.ReplaceAll(request, "#", "%"))
+	p.set(p.haproxy[0], strings.ReplaceAll(request, "#", "%"))
 	if _, captures, ok := strings.Cut(middle, "{"); ok {
 		captures, _, _ = strings.Cut(captures, "}")
-		r.fill(t.captures, strings.SplitN(captures, "|", len(t.captures)+1)...)
+		p.fill(p.haproxy[1:], strings.SplitN(captures, "|", len(p.haproxy))...)
 	}
 	return nil
-}
-
-// splitEnvoy reads Envoy's default format, or Istio's, which has a word where
-// Envoy's has the number of bytes received.
-func (t *textColumns) splitEnvoy(when, rest string, r *record) (format int, _ error) {
-	_, after := cutColumn(rest)
-	format, columns := envoy, t.envoy
-	if fourth, _ := cutWord(skipWords(after, 2)); !isDigits(fourth) {
-		format, columns = istio, t.istio
-	}
-	last := len(columns) - 1
-	r.set(columns[last], when)
-	// Envoy does not escape quotes, so a client's header can add columns.
-	if n, extra := fillColumns(columns[:last], rest, r); n < last || extra != "" {
-		return format, errors.New("the line does not have the columns of Envoy's or Istio's default format; log JSON instead")
-	}
-	return format, nil
-}
-
-// fillColumns returns how many columns it found, and what follows them.
-func fillColumns(columns []slot, line string, r *record) (n int, rest string) {
-	for ; n < len(columns) && line != ""; n++ {
-		var value string
-		value, line = cutColumn(line)
-		r.set(columns[n], value)
-	}
-	return n, line
 }
 
 // cutColumn cuts off a word, or a field in quotes.

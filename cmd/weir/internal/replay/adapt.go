@@ -116,7 +116,7 @@ func (p *player) caveats(limits []admission.Limit) (notes []string) {
 		"Log that header, or name its field with --field forwarded=FIELD.", seen.proxyAsClient, p.header)
 	note(seen.headerIgnored > r.Requests/2, "Most requests have %s from a peer that is not trusted, so it was ignored. If those peers are proxies, list them in trusted_proxies.", p.header)
 	note(seen.coarse > r.Requests/2, "The log's times are whole seconds, so the requests of one second arrive at once, and a burst below the rate refuses too many.")
-	note(seen.untimed > 0 && seen.untimed == r.Requests, "Left out: concurrency caps, which need durations and times finer than a second (nginx: $request_time and $msec, in JSON).")
+	note(seen.untimed > 0 && seen.untimed == r.Requests, "Left out: concurrency caps, which need durations and times finer than a second.")
 	note(seen.untimed > 0 && seen.untimed < r.Requests, "%d requests have no duration or no time finer than a second, and held no slot of a concurrency cap.", seen.untimed)
 	note(seen.cutShort > 0, "%d requests were ended early, to keep at most %d in flight.", seen.cutShort, maxInFlight)
 	note(seen.private > r.Requests/2 && seen.headerIgnored+seen.proxyAsClient <= r.Requests/2, "Most requests come from private or local addresses. If those are proxies, list them in trusted_proxies and log %s.", p.header)

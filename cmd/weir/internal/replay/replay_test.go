@@ -229,3 +229,20 @@ func generate(out io.Writer, lines int) (peak uint64) {
 	}
 	return peak
 }
+
+func TestCaddysWholeNumbersNeedAUnit(t *testing.T) {
+	var log []string
+	for second := range 30 {
+		log = append(log, fmt.Sprintf(`{"ts":%d.25,"request":{"remote_ip":%q,"method":"GET","uri":"/"},"duration":20,"status":200}`+"\n", 1760104536+second, a))
+	}
+	s := setup(t, "limits: [{name: cap, by: address, concurrency: 2}]")
+	r := run(t, s, log...)
+	wantRefused(t, r, 30, 0)
+	if notes := strings.Join(r.Notes, ""); !strings.Contains(notes, "--field duration=duration:UNIT") || strings.Contains(notes, "nginx") {
+		t.Errorf("got %q", r.Notes)
+	}
+	if err := s.Fields.Set("duration=duration:s"); err != nil {
+		t.Fatal(err)
+	}
+	wantRefused(t, run(t, s, log...), 30, 26)
+}
