@@ -39,14 +39,11 @@ func missedFloors(t *testing.T, apps uint64, newGuard func() testload.Middleware
 	return missed
 }
 
-const fewApps = 3
-
 func TestAdaptiveHoldsOnDrawnApplications(t *testing.T) {
-	apps := uint64(24)
 	if testing.Short() {
-		apps = fewApps
+		t.Skip("it makes hundreds of thousands of requests, and fewer applications say too little")
 	}
-	for _, miss := range missedFloors(t, apps, func() testload.Middleware { return httpguard.Adaptive(silent) }) {
+	for _, miss := range missedFloors(t, 24, func() testload.Middleware { return httpguard.Adaptive(silent) }) {
 		t.Error(miss)
 	}
 }
@@ -55,7 +52,7 @@ func TestAGuardThatDoesNothingFailsOnDrawnApplications(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it makes tens of thousands of requests")
 	}
-	if missed := missedFloors(t, fewApps, func() testload.Middleware { return testload.Unguarded }); len(missed) != 3 {
+	if missed := missedFloors(t, 3, func() testload.Middleware { return testload.Unguarded }); len(missed) != 3 {
 		t.Errorf("missed %q, want the light endpoints' floor and both of goodput", missed)
 	}
 }
