@@ -211,7 +211,7 @@ func (c *Config) compile(overflow map[string]http.Handler, faults *fault.List) *
 	c.Routes = slices.Clone(c.Routes)
 	for i := range c.Routes {
 		at, r := fmt.Sprintf("routes[%d].", i), &c.Routes[i]
-		r.applyPreset(at, c, faults)
+		r.applyPreset(at, faults)
 		r.CacheStatus = (r.CacheStatus || r.isHealthCheck()) && overflow[r.Name] == nil
 	}
 	nested := s.nest(c.Routes, faults)

@@ -74,6 +74,11 @@ func (n *nesting) inherit(c *Config, base Route, faults *fault.List) {
 		r := &n.routes[i]
 		r.Limits, r.Use, r.Allow, r.Cost = from.Limits, from.Use, from.Allow, from.Cost
 	}
+	for i := range n.routes {
+		if r := &n.routes[i]; r.Preset == Authentication && len(r.FailureStatuses) == 0 {
+			r.FailureStatuses = r.failuresOfAuthentication(c) // which depend on the limits that it inherits
+		}
+	}
 	written := slices.Clone(n.routes)
 	for _, p := range n.all {
 		var nearest Route // has each setting of the nearest route that states it

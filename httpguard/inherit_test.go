@@ -74,6 +74,12 @@ func TestANarrowerRouteKeepsAnIdentityInThePath(t *testing.T) {
 	s.want(200, "GET /orgs/acme.example/export")
 }
 
+func TestAnInheritedLimitByACredentialMarksAPOSTAsNoLoginForm(t *testing.T) {
+	s := nested(t, `identities: {key: {bearer: true}}, routes: [{name: api, match: [/api/], limits: [{name: calls, by: identity.key, window: 999/h}]},
+		{name: orders, match: [POST /api/orders], preset: authentication}]`)
+	equal(t, "valid calls", s.admitted(200, "POST /api/orders", header("Authorization", "Bearer valid")), 200)
+}
+
 func TestPreflightsInheritNoLimitByIdentity(t *testing.T) {
 	for _, route := range []string{"{preset: preflight}", "{name: options, match: [OPTIONS /api/]}"} {
 		s := nested(t, `identities: {key: {bearer: true}}, routes: [{name: api, match: [/api/], limits: [{name: calls, by: identity.key, window: 1/h}]}, `+route+`]`)

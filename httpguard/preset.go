@@ -81,7 +81,7 @@ func (p Preset) route(name string) (_ Route, ok bool) {
 }
 
 // applyPreset changes nothing the second time, so a resolved Config resolves to itself.
-func (r *Route) applyPreset(at string, c *Config, faults *fault.List) {
+func (r *Route) applyPreset(at string, faults *fault.List) {
 	if r.Preset == "" {
 		return
 	}
@@ -93,9 +93,6 @@ func (r *Route) applyPreset(at string, c *Config, faults *fault.List) {
 	}
 	r.Class, r.BodyTimeout = cmp.Or(r.Class, preset.Class), cmp.Or(r.BodyTimeout, preset.BodyTimeout)
 	r.CacheStatus, r.Preflight = r.CacheStatus || preset.CacheStatus, r.Preflight || preset.Preflight
-	if r.Preset == Authentication {
-		preset.FailureStatuses = r.failuresOfAuthentication(c)
-	}
 	if len(r.FailureStatuses) == 0 {
 		r.FailureStatuses = preset.FailureStatuses
 	}
