@@ -33,6 +33,9 @@ func load(section, identity string, p policy) (config.File, error) {
 
 // forSeeds runs a property, which reports whether the policies that it drew loaded.
 func forSeeds(t *testing.T, seeds int, property func(*dice) bool) {
+	if testing.Short() {
+		seeds /= 5
+	}
 	loaded := 0
 	for seed := 0; seed < seeds && !t.Failed(); seed++ {
 		if property(newDice(seed)) {

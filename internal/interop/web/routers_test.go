@@ -234,11 +234,11 @@ func TestRouterIgnoresClosesWhatRealRoutersOpen(t *testing.T) {
 	c.Post("/admin", func(http.ResponseWriter, *http.Request) {})
 	config := httpguard.Config{Routes: []httpguard.Route{{Name: "admin", Match: []string{"POST /admin", "POST /admin/{id}"}, Allow: []string{"10.0.0.0/8"}}}}
 	config.Routes = append(config.Routes, httpguard.Route{Name: "issues", Match: []string{"POST /{owner}/{repo}/issues"}})
-	lenient := config
-	lenient.RouterIgnores = []httpguard.Leniency{httpguard.IgnoresSuffix, httpguard.IgnoresTail}
+	strict := config
+	strict.RouterIgnores = []httpguard.Leniency{}
 	for path, router := range map[string]http.Handler{"/admin/7/x": e, "/admin/7/issues": e, "/admin//../7": e, "/admin.json": c} {
-		want(t, 200, serve(t, must(httpguard.New(config, silent)).Wrap(router))+path)
-		want(t, 403, serve(t, must(httpguard.New(lenient, silent)).Wrap(router))+path)
+		want(t, 200, serve(t, must(httpguard.New(strict, silent)).Wrap(router))+path)
+		want(t, 403, serve(t, must(httpguard.New(config, silent)).Wrap(router))+path)
 	}
 }
 
