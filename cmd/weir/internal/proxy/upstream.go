@@ -98,6 +98,7 @@ type exchange struct {
 
 	try      try
 	watchdog watchdog
+	download download
 	upload   *upload     // nil without a body
 	release  *time.Timer // nil unless the response may turn out to be a stream
 }
@@ -140,7 +141,7 @@ func (x *exchange) awaitClient()    { x.watchdog.pause() }
 func (x *exchange) resumeUpstream() { x.watchdog.resume() }
 
 func (x *exchange) rewrite(p *httputil.ProxyRequest) {
-	p.Out = p.Out.WithContext(x.ctx)
+	*p.Out = *p.Out.WithContext(x.ctx)
 	out, to := p.Out, x.transports.to
 	out.URL.Scheme, out.URL.Host, out.URL.User = strings.Replace(to.Scheme, "h2c", "http", 1), to.Host, nil
 	out.URL.RawQuery = x.in.URL.RawQuery // ReverseProxy has dropped what it cannot parse
@@ -184,7 +185,8 @@ func (x *exchange) respond(res *http.Response) error {
 	case res.ContentLength < 0 || res.ContentLength > bufferSize:
 		x.release = time.AfterFunc(streamAfter, ticket.ReleaseGlobal)
 	}
-	body := &download{ReadCloser: res.Body, exchange: x}
+	body := &x.download
+	body.ReadCloser, body.exchange = res.Body, x
 	switch {
 	case isEvents || x.isGRPC:
 		x.watchdog.afterHangUp(client, 0)
