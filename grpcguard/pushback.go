@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/grpcrefusal"
@@ -18,7 +19,7 @@ type refusal struct {
 
 func newRefusal(d engine.Decision) *refusal {
 	told := grpcrefusal.New(d)
-	return &refusal{told.Status.Err(), told}
+	return &refusal{status.ErrorProto(told.Status), told}
 }
 
 // pushBack sets the trailer that a client's retry policy obeys. It must be called

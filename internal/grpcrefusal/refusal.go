@@ -1,4 +1,5 @@
 // Package grpcrefusal puts a refusal in gRPC's terms, for the guard and the proxy alike.
+// It uses only the protocol's messages, so that the proxy links no gRPC.
 package grpcrefusal
 
 import (
@@ -8,10 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/protoadapt"
+	"google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/weir/weir/internal/engine"
@@ -32,16 +34,16 @@ type Refusal struct {
 	wait   time.Duration
 }
 
-func codeFor(reason engine.Reason) codes.Code {
+func codeFor(reason engine.Reason) code.Code {
 	switch reason {
 	case engine.RateLimited, engine.ClientConcurrency, engine.Banned, engine.TooCostly, engine.TooLarge:
-		return codes.ResourceExhausted
+		return code.Code_RESOURCE_EXHAUSTED
 	case engine.Denied, engine.DeniedCountry, engine.Malformed:
-		return codes.PermissionDenied
+		return code.Code_PERMISSION_DENIED
 	case engine.Uncharged:
-		return codes.Internal
+		return code.Code_INTERNAL
 	}
-	return codes.Unavailable
+	return code.Code_UNAVAILABLE
 }
 
 // New returns the refusal for d.
@@ -55,13 +57,15 @@ func New(d engine.Decision) Refusal {
 	case d.Reason == engine.Malformed:
 		message += ", since the metadata has several values for one identity"
 	}
-	details := []protoadapt.MessageV1{info}
+	details := []proto.Message{info}
 	if d.RetryAfter > 0 {
 		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)})
 	}
-	s := status.New(codeFor(d.Reason), message)
-	if detailed, err := s.WithDetails(details...); err == nil {
-		s = detailed
+	s := &status.Status{Code: int32(codeFor(d.Reason)), Message: message}
+	for _, detail := range details {
+		if packed, err := anypb.New(detail); err == nil {
+			s.Details = append(s.Details, packed)
+		}
 	}
 	return Refusal{s, d.RetryAfter}
 }
@@ -74,7 +78,7 @@ func (r Refusal) Pushback(deadline time.Time, limited bool) string {
 	value := strconv.FormatInt(wait.Milliseconds(), 10)
 
 	switch {
-	case r.wait == 0 && r.Status.Code() == codes.Unavailable:
+	case r.wait == 0 && code.Code(r.Status.GetCode()) == code.Code_UNAVAILABLE:
 		return "" // as under the brake: another server may take the call at once
 	case r.wait == 0:
 		value = doNotRetry

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
+	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/weir/weir/httpguard"
@@ -23,13 +23,13 @@ func isGRPC(r *http.Request) bool {
 	return found && (rest == "" || rest[0] == '+' || rest[0] == ';')
 }
 
-var grpcCodes = map[int]codes.Code{
-	http.StatusBadRequest:            codes.Internal,
-	http.StatusRequestTimeout:        codes.DeadlineExceeded,
-	http.StatusRequestEntityTooLarge: codes.ResourceExhausted,
-	http.StatusBadGateway:            codes.Unavailable,
-	http.StatusServiceUnavailable:    codes.Unavailable,
-	http.StatusGatewayTimeout:        codes.DeadlineExceeded,
+var grpcCodes = map[int]code.Code{
+	http.StatusBadRequest:            code.Code_INTERNAL,
+	http.StatusRequestTimeout:        code.Code_DEADLINE_EXCEEDED,
+	http.StatusRequestEntityTooLarge: code.Code_RESOURCE_EXHAUSTED,
+	http.StatusBadGateway:            code.Code_UNAVAILABLE,
+	http.StatusServiceUnavailable:    code.Code_UNAVAILABLE,
+	http.StatusGatewayTimeout:        code.Code_DEADLINE_EXCEEDED,
 }
 
 // setGRPCStatus makes h the header of a response that has only trailers. A gRPC client
@@ -43,9 +43,9 @@ func setGRPCStatus(h http.Header, r *http.Request, status int, refusal *httpguar
 		return
 	}
 	told := grpcrefusal.New(engine.Decision{Reason: engine.Reason(refusal.Reason), Limit: refusal.Limit, RetryAfter: refusal.RetryAfter})
-	h.Set("Grpc-Status", strconv.Itoa(int(told.Status.Code())))
-	h.Set("Grpc-Message", told.Status.Message())
-	if details, err := proto.Marshal(told.Status.Proto()); err == nil {
+	h.Set("Grpc-Status", strconv.Itoa(int(told.Status.GetCode())))
+	h.Set("Grpc-Message", told.Status.GetMessage())
+	if details, err := proto.Marshal(told.Status); err == nil {
 		h.Set("Grpc-Status-Details-Bin", base64.RawStdEncoding.EncodeToString(details))
 	}
 	if pushback := told.Pushback(grpcDeadline(r)); pushback != "" {
