@@ -106,8 +106,8 @@ func TestRestartsChangeNoDecision(t *testing.T) {
 				}
 				n := random.IntN(3)
 				req, id := nthClient(n), keying.ID("user", fmt.Sprint(n))
-				if req.Cost = 1 + random.IntN(2); l.Plans != nil && n == 1 {
-					id = id.WithPlan("1")
+				if req.Cost = 1 + random.IntN(2); l.Plans != nil {
+					id = id.WithPlan([]string{"", "1", ""}[n])
 				}
 				got, expected := p.ask(req, id), steady.ask(req, id)
 				if !reflect.DeepEqual(got, expected) {
@@ -122,6 +122,19 @@ func TestRestartsChangeNoDecision(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A new process has yet to learn that the key's plan never comes, so one request may ask.
+func TestARestartLetsASpentKeyWithNoPlanAskOnce(t *testing.T) {
+	l := monthly(5)
+	l.By, l.Plans = admission.ByIdentity("user"), map[string]admission.Plan{"paid": {Window: budget.Rate{Count: 50, Per: budget.Month}}}
+	p, id := newProcess(t, l), keying.ID("user", "u")
+	want(t, "at first", p.admits(9, nthClient(1), id), 5)
+	p.restart(time.Hour, l)
+	want(t, "after a restart", p.admits(9, nthClient(1), id), 1)
+	p.wall.Advance(time.Hour)
+	want(t, "later", p.admits(9, nthClient(1), id), 0)
+	want(t, "what is left on a plan", p.admits(99, nthClient(1), id.WithPlan("paid")), 44)
 }
 
 func TestABanOutlastsARestartThoughItsRateIsQuick(t *testing.T) {
