@@ -37,9 +37,9 @@ type policySince struct {
 
 // traffic is a gate's totals. Served includes wouldRefuse and cached answers, and failed is
 // the server errors.
-type traffic struct{ served, failed, refused, wouldRefuse, inFlight uint64 }
+type traffic struct{ served, failed, refused, wouldRefuse, inFlight, waiting uint64 }
 
-func (t traffic) offered() uint64 { return t.served + t.failed + t.refused + t.inFlight }
+func (t traffic) offered() uint64 { return t.served + t.failed + t.refused + t.inFlight + t.waiting }
 
 func trafficOf(s *engine.Snapshot) (t traffic) {
 	for _, rt := range s.Routes() {
@@ -52,6 +52,15 @@ func trafficOf(s *engine.Snapshot) (t traffic) {
 		}
 	}
 	t.served += t.wouldRefuse
+	for _, l := range s.Limits() {
+		if l.Identity != "" || l.Unit != "" {
+			continue // its waiters are in flight already
+		}
+		t.waiting += uint64(l.Turns.Waiting())
+		if l.Slots != nil {
+			t.waiting += uint64(l.Pool.Stats().Waiting)
+		}
+	}
 	return t
 }
 
