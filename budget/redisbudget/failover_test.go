@@ -145,7 +145,7 @@ func TestTheDocumentedACLIsEnoughOnACluster(t *testing.T) {
 	for _, node := range nodes {
 		node.Do(command...)
 	}
-	c := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Addr}, Username: "weir", Password: "PASSWORD"})
+	c := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Addr}, Username: "weir", Password: "PASSWORD", DisableIdentity: true})
 	t.Cleanup(func() { c.Close() })
 	a := setup{}.on(t, c, shared(admission.Limit{Window: budget.PerHour(2), Kind: admission.Sliding, Concurrency: 5}))
 	for i := range 20 {
