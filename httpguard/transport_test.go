@@ -100,13 +100,15 @@ func TestTransportObeysEachWayOfSayingWhen(t *testing.T) {
 		fmt.Sprint("403|X-RateLimit-Remaining: 0|X-RateLimit-Reset: ", midnight+7):           "7s",
 		fmt.Sprint("200|X-RateLimit-Remaining: 0|X-RateLimit-Reset: ", midnight+7, "000"):    "7s",
 		"429": "1s",
-		"200|X-RateLimit-Remaining: 1|X-RateLimit-Reset: 7":     "0s",
-		"200|X-RateLimit-Remaining: NaN|X-RateLimit-Reset: 7":   "0s",
-		"200|X-RateLimit-Remaining: 0|X-RateLimit-Reset: never": "0s",
+		"200|X-RateLimit-Remaining: 1|X-RateLimit-Reset: 7":         "0s",
+		"200|X-RateLimit-Remaining: NaN|X-RateLimit-Reset: 7":       "0s",
+		"200|X-RateLimit-Remaining: 0|X-RateLimit-Reset: never":     "0s",
+		"200|X-RateLimit-Remaining: 0|X-RateLimit-Reset: 7|Age: 60": "0s",
+		"200|RateLimit: " + strings.Repeat(",", 2100) + "a;r=0;t=7": "0s",
 		"200|Retry-After: 7":  "0s",
 		"503|Retry-After: -7": "0s",
 	} {
-		t.Run(answer, func(t *testing.T) {
+		t.Run(fmt.Sprintf("%.80s", answer), func(t *testing.T) {
 			calling(t, []string{answer}, func(h *remote) {
 				h.get("/a")
 				h.get("/b")

@@ -11,6 +11,9 @@ import (
 // longestBlock bounds what any header can ask for. After it, one call finds out more.
 const longestBlock = 5 * time.Minute
 
+// No more of a RateLimit header is read than this. A client accepts 10 MB of headers.
+const mostLines, longestLine = 8, 2 << 10
+
 // advice is what an answer says about the calls that are to follow.
 type advice struct {
 	status     int           // 0 if there was no answer
@@ -37,8 +40,13 @@ func adviceOf(resp *http.Response) (a advice) {
 	if values := h["Retry-After"]; len(values) > 0 && a.isRefusal() {
 		a.retryAfter, _ = timeUntil(values[0], h)
 	}
-	for _, line := range h["Ratelimit"] {
-		a.addItems(line, h)
+	if age := h["Age"]; len(age) > 0 && age[0] != "0" {
+		return a // a cache has kept it, so its quota is out of date, or somebody else's
+	}
+	for i, line := range h["Ratelimit"] {
+		if i < mostLines && len(line) <= longestLine {
+			a.addItems(line, h)
+		}
 	}
 	for _, names := range [...][2]string{{"X-Ratelimit-Remaining", "X-Ratelimit-Reset"}, {"Ratelimit-Remaining", "Ratelimit-Reset"}} {
 		if remaining := h[names[0]]; len(remaining) > 0 {

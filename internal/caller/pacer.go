@@ -1,7 +1,9 @@
 package caller
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -19,9 +21,9 @@ const (
 	// each probeGap until there is an answer.
 	probeGap = 100 * time.Millisecond
 
-	// A success earns a tenth of a retry. The reserve is for a first burst, which is
-	// sent before anything is known.
-	retryPrice, retryReserve = 10, 64
+	// Timers fire late. A known rate makes up for this much of that, or a high one could
+	// not be reached.
+	timerSlack = 5 * time.Millisecond
 )
 
 // A pacer decides when the calls of one credential to one host may be sent. Its times
@@ -35,10 +37,12 @@ type pacer struct {
 	line  []*waiter // in the order in which the calls were made
 	timer *time.Timer
 
+	soonest int64 // no waiter's deadline is earlier
+
 	made, sent uint64
 	sentAt     int64
+	turnAt     int64 // the next call's, by the known rate
 	inFlight   int
-	retryDebt  int
 
 	blockedUntil int64
 	blockedBy    int // the status
@@ -64,10 +68,7 @@ type call struct {
 
 // readyAt returns when the next call may be sent, unless an answer comes first.
 func (p *pacer) readyAt(now int64) int64 {
-	at := p.blockedUntil
-	if p.sent > 0 {
-		at = max(at, p.sentAt+p.gap)
-	}
+	at := max(p.blockedUntil, p.turnAt)
 	if now < p.forgetAt && float64(p.inFlight+1) > p.allowed {
 		at = max(at, p.resetAt)
 		if p.inFlight > 0 {
@@ -80,79 +81,109 @@ func (p *pacer) readyAt(now int64) int64 {
 // earliest returns the soonest that a call can go with so many ahead of it. A quota
 // that calls in flight may not use up is no reason to give up yet.
 func (p *pacer) earliest(ahead int, now int64) int64 {
-	at := max(p.blockedUntil, now)
-	if p.sent > 0 {
-		at = max(at, p.sentAt+p.gap)
-	}
+	at := max(p.blockedUntil, p.turnAt, now)
 	if now < p.forgetAt && p.allowed < 1 {
 		at = max(at, p.resetAt)
 	}
 	return at + int64(min(float64(ahead)*float64(p.gap), float64(clock.Horizon)))
 }
 
-func (p *pacer) send(c *call, now int64) {
+// send counts c as sent now, in a turn that was due at a time no later than that.
+func (p *pacer) send(c *call, due, now int64) {
 	p.sent++
 	p.inFlight++
 	c.sent, p.sentAt = p.sent, now
+	if p.gap > 0 {
+		p.turnAt = due + p.gap
+	}
 }
 
 // await returns when c may be sent. hear must follow, unless there is an error.
 func (p *pacer) await(ctx context.Context, c *call, now int64) error {
-	p.mu.Lock()
-	if c.made == 0 {
-		p.made++
-		c.made = p.made
+	w, err := p.join(c, now)
+	if w == nil {
+		return err
 	}
-	if len(p.line) == 0 && p.readyAt(now) <= now {
-		p.send(c, now)
-		p.mu.Unlock()
-		return nil
-	}
-	if len(p.line) >= mostWaiting {
-		defer p.mu.Unlock()
-		return notSent(p.host, max(p.earliest(len(p.line), now)-now, int64(time.Second)))
-	}
-	w := &waiter{c, make(chan error, 1)}
-	place, _ := slices.BinarySearchFunc(p.line, c.made, func(w *waiter, made uint64) int { return int(int64(w.call.made - made)) })
-	p.line = slices.Insert(p.line, place, w)
-	p.advance(now)
-	p.mu.Unlock()
-
 	c.waited = true
+	timer := time.NewTimer(time.Duration(c.deadline - now))
+	defer timer.Stop()
 	select {
 	case err := <-w.outcome:
 		return err
+	case <-timer.C:
 	case <-ctx.Done():
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if i := slices.Index(p.line, w); i >= 0 {
-		p.line = slices.Delete(p.line, i, i+1)
-		return context.Cause(ctx)
+	place, isInLine := p.placeOf(c)
+	if !isInLine {
+		return <-w.outcome
 	}
-	return <-w.outcome
+	p.line = slices.Delete(p.line, place, place+1)
+	return p.notSent(place, p.clock.Now())
 }
 
-// advance sends the waiters whose time has come, fails those whose time cannot come
-// soon enough, and sets the timer for the rest.
+// join gives c a place in the line, unless it may be sent now or cannot be in time.
+func (p *pacer) join(c *call, now int64) (*waiter, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c.made == 0 {
+		p.made++
+		c.made = p.made
+	}
+	if len(p.line) == 0 {
+		if p.readyAt(now) <= now {
+			p.send(c, now, now)
+			return nil, nil
+		}
+		p.soonest = c.deadline
+	}
+	place, _ := p.placeOf(c)
+	if len(p.line) >= mostWaiting || p.earliest(place, now) >= c.deadline {
+		return nil, p.notSent(place, now)
+	}
+	w := &waiter{c, make(chan error, 1)}
+	p.line, p.soonest = slices.Insert(p.line, place, w), min(p.soonest, c.deadline)
+	p.advance(now)
+	return w, nil
+}
+
+func (p *pacer) placeOf(c *call) (_ int, isInLine bool) {
+	return slices.BinarySearchFunc(p.line, c.made, func(w *waiter, made uint64) int { return cmp.Compare(w.call.made, made) })
+}
+
+// notSent returns the error of a call that has so many ahead of it.
+func (p *pacer) notSent(ahead int, now int64) error {
+	return notSent(p.host, max(p.earliest(ahead, now), p.readyAt(now), now+int64(probeGap))-now)
+}
+
+// failLate fails the waiters whose time cannot come soon enough.
+func (p *pacer) failLate(now int64) {
+	if p.earliest(len(p.line), now) < p.soonest {
+		return
+	}
+	ahead := 0
+	p.soonest = math.MaxInt64
+	p.line = slices.DeleteFunc(p.line, func(w *waiter) bool {
+		if p.earliest(ahead, now) >= w.call.deadline {
+			w.outcome <- p.notSent(ahead, now)
+			return true
+		}
+		ahead++
+		p.soonest = min(p.soonest, w.call.deadline)
+		return false
+	})
+}
+
+// advance sends the waiters whose time has come, and sets the timer for the rest.
 func (p *pacer) advance(now int64) {
 	for len(p.line) > 0 && p.readyAt(now) <= now {
 		w := p.line[0]
 		p.line = p.line[1:]
-		p.send(w.call, now)
+		p.send(w.call, max(p.readyAt(now), now-int64(timerSlack)), now)
 		w.outcome <- nil
 	}
-	ahead, next := 0, p.readyAt(now)
-	p.line = slices.DeleteFunc(p.line, func(w *waiter) bool {
-		at := p.earliest(ahead, now)
-		if at >= w.call.deadline {
-			w.outcome <- notSent(p.host, max(at, p.readyAt(now))-now)
-			return true
-		}
-		ahead++
-		next = min(next, w.call.deadline)
-		return false
-	})
+	next := p.readyAt(now)
 	switch {
 	case len(p.line) == 0:
 		if p.blockedBy == http.StatusServiceUnavailable && now >= p.blockedUntil {
@@ -174,12 +205,10 @@ func (p *pacer) hear(c *call, a *advice, now int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.inFlight--
-	if a.isSuccess() {
-		p.retryDebt = max(p.retryDebt-1, 0)
-		if p.blockedBy == http.StatusServiceUnavailable && now < p.blockedUntil {
-			// It sheds only some calls. To stop them all would make it idle.
-			p.blockedBy, p.blockedUntil, p.forgetAt = 0, 0, 0
-		}
+	before := p.earliest(0, now)
+	if a.isSuccess() && p.blockedBy == http.StatusServiceUnavailable && now < p.blockedUntil {
+		// It sheds only some calls. To stop them all would make it idle.
+		p.blockedBy, p.blockedUntil, p.forgetAt = 0, 0, 0
 	}
 	switch {
 	case a.isRefusal() && a.retryAfter > 0:
@@ -192,6 +221,9 @@ func (p *pacer) hear(c *call, a *advice, now int64) {
 		p.noteQuota(c, a, now)
 	case a.isSuccess() && now >= p.blockedUntil:
 		p.allowed += p.growth
+	}
+	if p.earliest(0, now) > before {
+		p.failLate(now)
 	}
 	if len(p.line) > 0 || p.blockedBy != 0 {
 		p.advance(now)
@@ -229,15 +261,4 @@ func (p *pacer) noteQuota(c *call, a *advice, now int64) {
 	p.allowed, p.growth = float64(a.remaining), 1
 	p.resetAt = now + spread(a.reset)
 	p.forgetAt = p.resetAt + int64(time.Minute)
-}
-
-// mayRetry takes a retry from the budget, if there is one.
-func (p *pacer) mayRetry() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.retryDebt+retryPrice > retryReserve*retryPrice {
-		return false
-	}
-	p.retryDebt += retryPrice
-	return true
 }

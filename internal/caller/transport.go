@@ -6,6 +6,8 @@ package caller
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"hash/maphash"
 	"io"
 	"math/rand/v2"
@@ -23,7 +25,8 @@ import (
 const (
 	mostHosts, mostPacers = 256, 8192
 	mostTries             = 5
-	largestRefusal        = 64 << 10 // that is kept while its call waits to be sent again
+	largestRefusal        = 64 << 10        // that is kept while its call waits to be sent again
+	slowestRefusal        = 5 * time.Second // likewise
 )
 
 // Settings are a transport's options.
@@ -70,15 +73,8 @@ func (t *Transport) Stats() Stats {
 	return Stats{t.calls.Load(), t.delayed.Load(), t.notSent.Load(), t.refused.Load(), t.retries.Load(), time.Duration(t.delay.Load())}
 }
 
-var credentialHeaders = [...]string{"Authorization", "X-Api-Key", "Api-Key"}
-
 func (t *Transport) find(r *http.Request) (*pacer, *host) {
-	key := maphash.String(t.seed, r.URL.Host)
-	for _, name := range credentialHeaders {
-		for _, value := range r.Header[name] {
-			key = 31*key + maphash.String(t.seed, value)
-		}
-	}
+	key, _ := t.keyOf(r, r.Header["Cookie"])
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	h, ok := t.hosts.Get(r.URL.Host)
@@ -106,22 +102,49 @@ func (t *Transport) RoundTrip(r *http.Request, class overload.Class) (*http.Resp
 	var last *http.Response
 	for try := 1; ; try++ {
 		resp, a, wasSent, err := t.send(r, class, c, p, h, now)
+		if err == nil {
+			t.followCookies(r, resp, p)
+		}
 		switch {
 		case !wasSent && last != nil:
-			return last, nil
+			return unlessEnded(r.Context(), last)
 		case !wasSent:
 			t.notSent.Add(1)
-			return nil, err
+			return nil, cmp.Or(endOfContext(r.Context()), err)
+		case a.isSuccess():
+			h.addDebt(-1)
+			return resp, nil
 		case !a.isRefusal():
 			return resp, err
 		}
 		t.refused.Add(1)
-		r, last = t.prepareRetry(r, resp, &a, c, p, try), resp
-		if r == nil {
-			return resp, nil
+		again := t.prepareRetry(r, resp, &a, c, h, try)
+		if again == nil {
+			return unlessEnded(r.Context(), resp)
 		}
-		now = t.clock.Now()
+		r, last, now = again, resp, t.clock.Now()
 	}
+}
+
+// endOfContext returns the error of a context that has ended. A wait until its deadline
+// may end just before the context does.
+func endOfContext(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < time.Millisecond {
+		return cmp.Or(context.Cause(ctx), context.DeadlineExceeded)
+	}
+	return context.Cause(ctx)
+}
+
+// unlessEnded returns a refusal as the call's answer, if the caller still wants one.
+func unlessEnded(ctx context.Context, refusal *http.Response) (*http.Response, error) {
+	err := endOfContext(ctx)
+	if err == nil {
+		return refusal, nil
+	}
+	if refusal.Body != nil {
+		_ = refusal.Body.Close()
+	}
+	return nil, err
 }
 
 // send makes one try.
@@ -166,7 +189,7 @@ func (t *Transport) send(r *http.Request, class overload.Class, c *call, p *pace
 
 // prepareRetry returns the request to send next once that is due, or nil if the refusal
 // is the answer.
-func (t *Transport) prepareRetry(r *http.Request, refusal *http.Response, a *advice, c *call, p *pacer, try int) *http.Request {
+func (t *Transport) prepareRetry(r *http.Request, refusal *http.Response, a *advice, c *call, h *host, try int) *http.Request {
 	hasBody := r.Body != nil && r.Body != http.NoBody
 	isSafe := (!hasBody || r.GetBody != nil) && (a.status == http.StatusTooManyRequests || isIdempotent(r))
 	// After a 429 the pacer holds all calls. A 503 may be about this one alone.
@@ -175,7 +198,7 @@ func (t *Transport) prepareRetry(r *http.Request, refusal *http.Response, a *adv
 		wait = probeGap<<try + rand.N(probeGap<<try)
 	}
 	inTime := t.clock.Now()+int64(wait) < c.deadline
-	if t.settings.NoRetries || try == mostTries || !isSafe || !inTime || !p.mayRetry() || !keepBody(refusal) {
+	if t.settings.NoRetries || try == mostTries || !isSafe || !inTime || !h.mayRetry() || !keepBody(refusal) {
 		return nil
 	}
 	if a.status == http.StatusServiceUnavailable {
@@ -207,13 +230,15 @@ func isIdempotent(r *http.Request) bool {
 }
 
 // keepBody reads an answer into memory, which frees its connection. It reports false if
-// that cannot be done. Either way the body can still be read whole.
+// that cannot be done. The body can still be read whole, unless it has stalled.
 func keepBody(resp *http.Response) bool {
 	if resp.Body == nil {
 		return true
 	}
 	source := resp.Body
+	stalled := time.AfterFunc(slowestRefusal, func() { _ = source.Close() })
 	read, err := io.ReadAll(io.LimitReader(source, largestRefusal))
+	stalled.Stop()
 	if err != nil || len(read) == largestRefusal {
 		resp.Body = struct {
 			io.Reader
