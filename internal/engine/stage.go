@@ -160,11 +160,12 @@ func (st *Stage) End() {
 	if st.waits != nil {
 		st.leaveLines()
 	}
-	if st.Reason == Overloaded {
+	isShed := st.Reason == Overloaded && st.refuser != nil // a guard may give that reason too
+	if isShed {
 		st.RetryAfter = st.refuser.Pool.Refuse(st.shedFrom, st.now)
 	}
 	a := st.account
-	if st.Reason == Overloaded && a != nil {
+	if isShed && a != nil {
 		st.refuser.Pool.CountShed(st.class, networkOf(a.Addr), st.now)
 	}
 	switch {
