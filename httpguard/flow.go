@@ -103,7 +103,6 @@ func (f *flow) check() error {
 
 // end runs when the handler has returned.
 func (f *flow) end() {
-	f.free.Store(true) // a router's late error page comes after the ticket has ended
 	if f.check() != nil && f.telling == cannotBeTold && f.visit.Value(http.ServerContextKey) != nil {
 		panic(http.ErrAbortHandler)
 	}

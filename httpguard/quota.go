@@ -83,16 +83,16 @@ type quotaHeader struct {
 	rules    *rules
 	measured engine.Measured // at admission; a ticket knows better
 	values   [6]string       // to save their allocations
-	isDue    bool
+	isOver   atomic.Bool     // sent, or dropped for a refusal, which may be on another goroutine
 }
 
 // sendQuota runs before the final header is sent.
 func (w *writer) sendQuota(status int) {
 	q := w.quota
-	if q == nil || !q.isDue {
+	if q == nil || q.isOver.Load() {
 		return
 	}
-	q.isDue = false
+	q.isOver.Store(true)
 	if v := w.visit; v != nil && v.Ticket != (request.Ticket{}) {
 		q.measured = v.Ticket.Quota()
 	}
@@ -123,7 +123,7 @@ func (s *rules) describeRefusal(w http.ResponseWriter, r *http.Request, d engine
 
 func (w *writer) dropQuota() {
 	if w.quota != nil {
-		w.quota.isDue = false
+		w.quota.isOver.Store(true)
 	}
 }
 

@@ -72,7 +72,7 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	case ticket != (request.Ticket{}) || watchBody || rt.health != nil || rt.writeTimeout != unlimited:
 		v := s.newVisit(w, r, rt, ticket)
 		if s.headers != 0 {
-			v.writer.quota = &quotaHeader{rules: s, measured: quota, isDue: true}
+			v.writer.quota = &quotaHeader{rules: s, measured: quota}
 		}
 		v.serve(r, next, m, watchBody)
 	case s.headers != 0:
@@ -80,7 +80,7 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 			writer
 			header quotaHeader
 		})
-		both.header.rules, both.header.measured, both.header.isDue = s, quota, true
+		both.header.rules, both.header.measured = s, quota
 		both.ResponseWriter, both.quota = w, &both.header
 		defer both.sendQuota(http.StatusOK) // if the handler writes nothing
 		next.ServeHTTP(both.exposed(), r)

@@ -153,6 +153,9 @@ func copyBack(r, copied *http.Request) {
 
 // returned runs when the handler has returned or panicked.
 func (v *visit) returned(panicked bool) {
+	if f := v.writer.flow; f != nil {
+		f.free.Store(true) // a router's late error page comes after the ticket has ended
+	}
 	status := v.writer.finalStatus()
 	v.writer.sendQuota(http.StatusOK) // if the handler has written nothing
 	if v.Context.Err() != nil {
