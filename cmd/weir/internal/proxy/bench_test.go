@@ -41,19 +41,23 @@ func wrk(b *testing.B, url string) (perSecond float64) {
 	return must(strconv.ParseFloat(string(wrkRate.FindSubmatch(out)[1]), 64))
 }
 
-// Each iteration is one round of both proxies, in front of nginx.
+// Each iteration is one round of weir, the bare proxy and nginx, in front of another nginx.
 func BenchmarkThroughput(b *testing.B) {
 	addr := testprog.FreeAddr(b)
 	testprog.StartNginx(b, "keepalive_requests 100000000; server { listen "+addr+"; return 200 hello; }", addr)
 	s := Settings{To: must(ParseUpstream(addr))}
 	unguarded, p := bare(b, s), start(b, s)
+	other := testprog.FreeAddr(b)
+	testprog.StartNginx(b, "upstream app { server "+addr+"; keepalive 64; } server { listen "+other+
+		`; location / { proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ""; } }`, other)
 
-	var with, without, ratios []float64
+	var with, without, ratios, nginx []float64
 	for b.Loop() {
 		x, y := wrk(b, p.url), wrk(b, unguarded)
 		with, without, ratios = append(with, x), append(without, y), append(ratios, 100*x/y)
+		nginx = append(nginx, wrk(b, "http://"+other))
 	}
-	for unit, values := range map[string][]float64{"weir-req/s": with, "bare-req/s": without, "%-of-bare": ratios} {
+	for unit, values := range map[string][]float64{"weir-req/s": with, "bare-req/s": without, "nginx-req/s": nginx, "%-of-bare": ratios} {
 		slices.Sort(values)
 		b.ReportMetric(values[len(values)/2], unit)
 	}

@@ -221,6 +221,7 @@ func TestASilentUpstreamGives504(t *testing.T) {
 		case "/patient/a", "/patient/narrow":
 			time.Sleep(400 * time.Millisecond)
 		case "/stream":
+			w.Header().Set("Content-Type", "text/event-stream")
 			w.(http.Flusher).Flush()
 			time.Sleep(400 * time.Millisecond)
 		case "/upload":

@@ -38,8 +38,7 @@ func setGRPCStatus(h http.Header, r *http.Request, status int, refusal *httpguar
 	h.Set("Content-Type", "application/grpc")
 	delete(h, "Content-Length")
 	if refusal == nil {
-		h.Set("Grpc-Status", strconv.Itoa(int(grpcCodes[status])))
-		h.Set("Grpc-Message", "weir: "+http.StatusText(status))
+		setGRPCCode(h, status)
 		return
 	}
 	told := grpcrefusal.New(engine.Decision{Reason: engine.Reason(refusal.Reason), Limit: refusal.Limit, RetryAfter: refusal.RetryAfter})
@@ -51,6 +50,12 @@ func setGRPCStatus(h http.Header, r *http.Request, status int, refusal *httpguar
 	if pushback := told.Pushback(grpcDeadline(r)); pushback != "" {
 		h.Set(grpcrefusal.PushbackKey, pushback)
 	}
+}
+
+// setGRPCCode puts an HTTP status of the proxy's own in gRPC's terms.
+func setGRPCCode(h http.Header, status int) {
+	h.Set("Grpc-Status", strconv.Itoa(int(grpcCodes[status])))
+	h.Set("Grpc-Message", "weir: "+http.StatusText(status))
 }
 
 var grpcUnits = map[string]time.Duration{

@@ -3,7 +3,6 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"io"
 	"math"
 	"net/http"
 	"sync"
@@ -79,6 +78,15 @@ func (d *watchdog) allow(wait time.Duration) {
 	}
 }
 
+// allowForBody is allow, but leaves alone a clock that runs from a hang-up.
+func (d *watchdog) allowForBody(wait time.Duration) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.ended && !d.hungUp {
+		d.timer.Reset(wait)
+	}
+}
+
 // pause stops the clock for the header while the client is awaited, and resume starts it anew.
 func (d *watchdog) pause()  { d.allowForHeader(never) }
 func (d *watchdog) resume() { d.allowForHeader(d.limit) }
@@ -124,31 +132,4 @@ func (d *watchdog) end() {
 	defer d.mu.Unlock()
 	d.ended = true
 	d.timer.Stop()
-}
-
-// A download is the body of the upstream's response. One of a declared length must keep
-// coming. Any other may be a stream, which may be silent for as long as its client stays.
-type download struct {
-	io.ReadCloser
-	exchange *exchange
-	declared bool
-	awaited  bool // its first byte, until which the upstream is taken to be working
-}
-
-func (b *download) Read(p []byte) (int, error) {
-	x := b.exchange
-	if b.declared {
-		x.watchdog.allow(x.watchdog.limit)
-		defer x.watchdog.allow(never) // the client's pace is not the upstream's fault
-	}
-	n, err := b.ReadCloser.Read(p)
-	if b.awaited && n > 0 && err == nil {
-		b.awaited = false
-		x.watchdog.afterHangUp(x.in.Context(), streamAfter) // a client that has only closed its own side still reads
-	}
-	if err != nil && err != io.EOF {
-		x.brokeOff(err)
-		return n, context.Canceled // which ReverseProxy does not log
-	}
-	return n, err
 }

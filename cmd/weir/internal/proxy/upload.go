@@ -21,19 +21,21 @@ const (
 // upstream is not reading does not count.
 type upload struct {
 	source   io.ReadCloser
-	length   int64 // declared, or -1
+	original io.Closer // under source, whose Close does nothing
+	length   int64     // declared, or -1
 	http1    bool
 	patience time.Duration // for each step
 	upstream receiver
 	begun    atomic.Bool // somebody has read from it, so it cannot be sent again
 
-	mu       sync.Mutex               // never held across a read
-	conn     *http.ResponseController // nil once the handler has returned
-	read     int64
-	waited   time.Duration // in this step
-	unpaced  bool
-	complete bool
-	err      error
+	mu        sync.Mutex               // never held across a read
+	conn      *http.ResponseController // nil once the handler has returned
+	read      int64
+	waited    time.Duration // in this step
+	unpaced   bool
+	complete  bool
+	abandoned bool // by the upstream, so a failed read is not the client's fault
+	err       error
 }
 
 // A receiver is the upstream's side of an upload.
@@ -45,7 +47,7 @@ type receiver interface {
 }
 
 func newUpload(w http.ResponseWriter, r *http.Request, upstream receiver) *upload {
-	u := &upload{patience: uploadPatience, upstream: upstream, length: r.ContentLength, http1: r.ProtoMajor == 1, conn: http.NewResponseController(w)}
+	u := &upload{original: r.Body, patience: uploadPatience, upstream: upstream, length: r.ContentLength, http1: r.ProtoMajor == 1, conn: http.NewResponseController(w)}
 	// Otherwise HTTP/1 discards the rest of the body when the response begins.
 	_ = u.conn.EnableFullDuplex()
 	return u
@@ -77,14 +79,30 @@ func (u *upload) readInPace(p []byte) (int, error) {
 	u.read += int64(n)
 	if errors.Is(err, io.EOF) || u.read == u.length {
 		u.complete = true
-	} else if u.err == nil {
+	} else if u.err == nil && !u.abandoned {
 		u.err = err
 	}
 	return n, err
 }
 
-// Close leaves the body to a second try. ReverseProxy closes it in the end.
-func (u *upload) Close() error { return nil }
+// Close leaves an unread body to a second try. ReverseProxy closes it in the end.
+func (u *upload) Close() error {
+	if u.begun.Load() {
+		u.abandon()
+	}
+	return nil
+}
+
+// abandon ends a read that waits for an HTTP/2 client, which on a stream may have nothing
+// to send. Until that read returns, HTTP/2's transport tells of no failure.
+func (u *upload) abandon() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.conn != nil && !u.http1 && !u.complete {
+		u.abandoned = true
+		u.original.Close()
+	}
+}
 
 // interrupt fails the read that is waiting.
 func (u *upload) interrupt() {

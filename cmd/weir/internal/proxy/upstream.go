@@ -96,6 +96,8 @@ type exchange struct {
 	ctx    context.Context // of the request to the upstream
 	isGRPC bool
 
+	hasOwnTimeout bool // the policy has written one
+
 	try      try
 	watchdog watchdog
 	download download
@@ -110,6 +112,7 @@ func (x *exchange) begin() {
 	x.ctx = context.WithValue(guard.TicketOf(r.Context()).Context(x.reply.work), tryKey{}, &x.try)
 	x.isGRPC = isGRPC(r) && x.transports.to.Scheme != "http"
 	times := x.server.timeouts.Load().of(r, x.server.guard)
+	x.hasOwnTimeout = times.upstream != 0
 	limit := times.forUpstream(x.isGRPC)
 	if deadline, ok := r.Context().Deadline(); ok { // the guard's, on a health check that others wait for
 		limit = min(limit, time.Until(deadline))
@@ -124,6 +127,9 @@ func (x *exchange) begin() {
 		x.upload = newUpload(x.w.ResponseWriter, r, x)
 		x.upload.patience = cmp.Or(x.server.settings.uploadPatience, uploadPatience)
 		x.upload.unpaced = x.isGRPC || times.body > 0
+		if !x.upload.http1 {
+			context.AfterFunc(x.ctx, x.upload.abandon)
+		}
 	}
 }
 
@@ -186,15 +192,16 @@ func (x *exchange) respond(res *http.Response) error {
 		x.release = time.AfterFunc(streamAfter, ticket.ReleaseGlobal)
 	}
 	body := &x.download
-	body.ReadCloser, body.exchange = res.Body, x
+	body.ReadCloser, body.exchange, body.response = res.Body, x, res
+	body.buffered = res.ContentLength >= 0 && !isEvents
 	switch {
 	case isEvents || x.isGRPC:
 		x.watchdog.afterHangUp(client, 0)
 	case res.ContentLength < 0 || x.watchdog.limit == never:
-		body.awaited = true
+		body.awaited, body.timed = true, x.hasOwnTimeout
 		x.watchdog.afterHangUp(client, min(x.watchdog.limit, defaultUpstreamTimeout))
 	default:
-		body.declared = true
+		body.timed = true
 	}
 	res.Body = body
 	if x.upload != nil {
