@@ -16,7 +16,7 @@ QUICK := -N -l -dwarf=false
 # The compiler and the linter are faster with more memory.
 lint cross race: export GOGC := 400
 
-.PHONY: test test32 race interop lint cross bench calibrate overload overload-real calling proxy-bench redis-faults fuzz soak attacks api install-check
+.PHONY: test test32 race interop lint cross bench calibrate overload overload-real calling proxy-bench proxy-proof redis-faults fuzz soak attacks api install-check
 
 test:
 	go test ./...
@@ -85,6 +85,11 @@ calling:
 proxy-bench:
 	go test -run '^$$' -bench Throughput -benchtime $(ROUNDS)x ./cmd/weir/internal/proxy
 	go test -run '^$$' -bench Goodput -benchtime 1x ./cmd/weir/internal/proxy
+
+# Needs Linux, nginx, Node, gunicorn, wrk and a hard limit of 20,000 descriptors.
+proxy-proof:
+	go test -run '^$$' -bench . -benchtime 1x -v ./cmd/weir/internal/proof
+	go test -run '^$$' -bench Throughput -benchtime $(ROUNDS)x ./cmd/weir/internal/proxy
 
 # Many draws of the faults of which `make test` has one.
 redis-faults:
