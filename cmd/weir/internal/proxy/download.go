@@ -29,14 +29,18 @@ func (b *download) Read(p []byte) (int, error) {
 		b.awaited = false
 		x.watchdog.afterHangUp(x.in.Context(), streamAfter) // a client that has only closed its own side still reads
 	}
-	if err == nil || err == io.EOF {
+	if err == nil || err == io.EOF { //nolint:errorlint // a Reader does not wrap it
 		return n, err
 	}
 	x.brokeOff(err)
 	if x.isGRPC && x.reply.failure == cutShort {
 		// A reset would read as Internal, for which no client connects again.
+		status := http.StatusBadGateway
+		if x.isOverdue() {
+			status = http.StatusGatewayTimeout
+		}
 		b.response.Trailer = http.Header{}
-		setGRPCCode(b.response.Trailer, http.StatusBadGateway)
+		setGRPCCode(b.response.Trailer, status)
 		return n, io.EOF
 	}
 	b.flush()                  // a client that has had no byte would send its request again

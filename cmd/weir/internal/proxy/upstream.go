@@ -96,7 +96,8 @@ type exchange struct {
 	ctx    context.Context // of the request to the upstream
 	isGRPC bool
 
-	hasOwnTimeout bool // the policy has written one
+	hasOwnTimeout bool      // the policy has written one
+	deadline      time.Time // a gRPC caller's, or zero
 
 	try      try
 	watchdog watchdog
@@ -119,6 +120,7 @@ func (x *exchange) begin() {
 	}
 	x.watchdog.start(limit, func() { x.reply.stop(errSilent) })
 	if x.isGRPC {
+		x.deadline, _ = grpcDeadline(r)
 		x.watchdog.afterHangUp(r.Context(), 0)
 	} else if x.watchdog.limit == never {
 		x.watchdog.afterHangUp(r.Context(), defaultUpstreamTimeout)
@@ -142,6 +144,9 @@ func (x *exchange) end() {
 		x.release.Stop()
 	}
 }
+
+// isOverdue reports whether a gRPC call is past its deadline, at which a server resets it.
+func (x *exchange) isOverdue() bool { return !x.deadline.IsZero() && time.Now().After(x.deadline) }
 
 func (x *exchange) awaitClient()    { x.watchdog.pause() }
 func (x *exchange) resumeUpstream() { x.watchdog.resume() }
@@ -250,7 +255,7 @@ func (x *exchange) fail(w http.ResponseWriter, _ *http.Request, err error) {
 		status = http.StatusServiceUnavailable // the brake, the room or the end of the drain
 	case bodyErr != nil, x.isGRPC && x.in.Context().Err() != nil:
 		status = http.StatusBadRequest // the client broke off
-	case isSilent || os.IsTimeout(err):
+	case isSilent || os.IsTimeout(err) || x.isOverdue():
 		status = http.StatusGatewayTimeout
 		x.blame(timedOut, err)
 	case isUnreachable(err):
