@@ -118,7 +118,9 @@ func (w *reply) isGRPCStatus() bool { return w.isOwn && isGRPC(w.request) }
 func (w *reply) WriteHeader(status int) {
 	r, h := w.request, w.Header()
 	if status < http.StatusOK {
-		if r.ProtoAtLeast(1, 1) { // HTTP/1.0 would take it for the response
+		// HTTP/1.0 would take it for the response. The server sends its own 100 when the
+		// body is first read, and the upstream's could make a second.
+		if r.ProtoAtLeast(1, 1) && status != http.StatusContinue {
 			w.ResponseWriter.WriteHeader(status)
 		}
 		return

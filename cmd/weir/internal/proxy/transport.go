@@ -18,6 +18,7 @@ import (
 
 const (
 	dialTimeout = 10 * time.Second
+	redialPause = 50 * time.Millisecond
 
 	// For this long after the upstream has stopped listening, it is taken to be restarting.
 	restartTime = 3 * time.Second
@@ -89,7 +90,7 @@ func (t *transports) dial(ctx context.Context, network, addr string) (net.Conn, 
 		select {
 		case <-ctx.Done():
 			return nil, err
-		case <-time.After(50 * time.Millisecond):
+		case <-time.After(redialPause):
 		}
 	}
 }
@@ -210,6 +211,9 @@ func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
 	if x.upload != nil && x.upload.begun.Load() {
 		return nil, err
 	}
+	// A server that stops may close its connections before its listener, and would drop a
+	// second try that came at once.
+	time.Sleep(redialPause)
 	return x.transports.fresh.RoundTrip(out)
 }
 
