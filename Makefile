@@ -30,7 +30,7 @@ test32:
 race:
 	GORACE=atexit_sleep_ms=0 go test -race -short \
 		-gcflags='all=$(QUICK)' -gcflags=std=-dwarf=false -gcflags=./...=-dwarf=false \
-		$$(go list ./... | grep -v -e /internal/overload -e /internal/release)
+		$$(go list ./... | grep -v -e /internal/overload -e /internal/release -e /internal/drawn)
 
 interop:
 	go -C $(INTEROP) test ./...

@@ -22,7 +22,9 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	}
 	var in engine.Input
 	in.Addr, in.Route, in.Cached = addr, rt.name, rt.cacheable(r)
-	in.Endpoint.Method, in.Endpoint.Path = r.Method, r.URL.Path
+	if r.URL != nil { // a request made by hand may have none
+		in.Endpoint.Method, in.Endpoint.Path = r.Method, r.URL.Path
+	}
 	if s.guard.endpoint != nil {
 		in.Endpoint.Name = s.guard.endpoint(r)
 	}

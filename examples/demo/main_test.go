@@ -2,9 +2,11 @@ package main
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/testkit/testload"
 )
 
 func TestTheHonestClientIsServedAndTheFloodIsNot(t *testing.T) {
@@ -22,7 +24,12 @@ func TestTheHonestClientIsServedAndTheFloodIsNot(t *testing.T) {
 }
 
 func TestTheOverloadedEndpointStillAnswersAndTheOtherIsSpared(t *testing.T) {
-	last := &overload(httpguard.Adaptive()(shop()), 4)[3]
+	var last *second
+	synctest.Test(t, func(*testing.T) {
+		url, transport := testload.InMemory(httpguard.Adaptive()(shop()))
+		last = &offer(url, transport, 4)[3]
+		time.Sleep(time.Minute) // for the work of clients that have gone
+	})
 	if r := &last.reports; len(r.served) == 0 || r.refused == 0 || len(r.served)+r.refused+r.timedOut != 10*capacity {
 		t.Errorf("reports: %+v", r)
 	}

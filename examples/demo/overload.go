@@ -76,14 +76,18 @@ func (t *tally) median() string {
 func overload(handler http.Handler, seconds int) []second {
 	server := httptest.NewServer(handler)
 	defer server.Close()
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 100}, Timeout: patience}
+	return offer(server.URL, &http.Transport{MaxIdleConnsPerHost: 100}, seconds)
+}
+
+func offer(url string, transport http.RoundTripper, seconds int) []second {
+	client := &http.Client{Transport: transport, Timeout: patience}
 	results := make([]second, seconds)
 	var wg sync.WaitGroup
 	send := func(t *tally, path string, from time.Time, n int) {
 		for i := range n {
 			due := from.Add(time.Duration(i) * time.Second / time.Duration(n))
 			time.Sleep(time.Until(due))
-			wg.Go(func() { t.get(client, fmt.Sprint(server.URL, path, due.UnixMicro()), due) })
+			wg.Go(func() { t.get(client, fmt.Sprint(url, path, due.UnixMicro()), due) })
 		}
 	}
 	began := time.Now()
