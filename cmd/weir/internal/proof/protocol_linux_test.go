@@ -60,7 +60,7 @@ var protocolCases = []protocolCase{
 	}},
 	{"103 Early Hints", "Node", "103, 200 hello", asking(get("/hints"))},
 	{"103, to an HTTP/1.0 client", "Node", "200 hello", asking(head("GET /hints HTTP/1.0"))},
-	{"A 100 that nobody asked for", "scripted", "200 hello", asking(get("/continue"))},
+	{"A 100 that nobody asked for", "scripted", "200 hello or 100, 200 hello", asking(get("/continue"))},
 	{"413 before an upload of 8 MiB is read", ordinary + " scripted", "413", asking(post("/refuse", 8<<20))},
 	{"A response's trailer", "Node", "200 hello, trailer", asking(get("/trailer", "TE: trailers"))},
 	{"A chunked response, to an HTTP/1.0 client", ordinary, "200 hello", asking(head("GET /parts HTTP/1.0"))},

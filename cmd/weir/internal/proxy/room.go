@@ -241,6 +241,7 @@ func (h *hold) yieldsTo(newcomer *hold, now time.Time) bool {
 	const (
 		moment = 100 * time.Millisecond // a request may be about to be read
 		long   = 5 * time.Second        // many servers would have closed the connection
+		far    = 32                     // times what one connection holds is more than a browser has
 	)
 	switch {
 	case h == newcomer:
@@ -249,6 +250,8 @@ func (h *hold) yieldsTo(newcomer *hold, now time.Time) bool {
 		return h.outweighs(newcomer, 2) // work is lost, so equals do not displace each other
 	case h.address == newcomer.address:
 		return now.Sub(h.since) > moment
+	case newcomer.address.bytes > far*h.address.bytes && now.Sub(h.since) <= moment:
+		return false // or a light client would pay for a neighbour whose requests cannot be displaced
 	}
 	return h.outweighs(newcomer, 1) || now.Sub(h.since) > long
 }

@@ -245,3 +245,18 @@ func TestWritingAPolicyKeepsTheCapOnStreams(t *testing.T) {
 		})
 	}
 }
+
+func TestAHeavyAddressDoesNotDisplaceTheNewConnectionOfAnothersNeighbour(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRoom(ceiling{size: 100, mostConns: 100}, func() {})
+		enter := func(addr string, u use, cost int64) bool {
+			return r.enter(&hold{use: u, cost: cost, end: func() { t.Errorf("%s was displaced", addr) }}, netip.MustParseAddr(addr))
+		}
+		enter("192.0.2.1", working, 55)
+		enter("192.0.2.2", opening, 1)
+		enter("198.51.100.1", working, 44)
+		if enter("198.51.100.1", opening, 1) {
+			t.Error("the room is over its size")
+		}
+	})
+}
