@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -98,6 +99,7 @@ func TestThePublishedPoliciesDrawNoWarning(t *testing.T) {
 	fenced, listFile := regexp.MustCompile("(?s)```yaml\n(.*?)```"), regexp.MustCompile(`(?m)^ *\w+_files:.*$`)
 	for _, pattern := range []string{"README.md", "docs/*.md", "examples/*/*.yaml"} {
 		paths, _ := filepath.Glob(root + pattern)
+		paths = slices.DeleteFunc(paths, func(path string) bool { return filepath.Base(path) == "kubernetes.yaml" }) // a manifest
 		if len(paths) == 0 {
 			t.Errorf("nothing matches %s", pattern)
 		}
