@@ -199,10 +199,10 @@ func (w *watch) judge(poolIsFull bool, now int64) verdict {
 	case elapsed < float64(pause) && w.known():
 	case w.starved && w.swollen(slack), w.isFailing(elapsed):
 		return queues
-	case w.state == comparing:
-		return w.compare(poolIsFull, now)
 	case w.isSurging(elapsed):
 		return surged
+	case w.state == comparing:
+		return w.compare(poolIsFull, now)
 	case w.scouts.hasEnded(mostScouts):
 		w.state, w.mark = comparing, max(n, float64(w.scouts.size))
 		w.band = 2 * max(w.scouted.long(), elapsed, w.baseline)
@@ -227,7 +227,8 @@ func (w *watch) isFailing(elapsed float64) bool {
 // come no faster than they are served after that, so their queue stays, and never grows.
 func (w *watch) isSurging(elapsed float64) bool {
 	stays := w.crowded && elapsed > 2*w.baseline
-	return w.known() && w.swollen(slack) && (stays || isFarOver(w.window.arrivals, w.usual/w.mean*elapsed))
+	isFresh := w.state == scouting || w.window.from-w.scouts.since < int64(w.band) // nothing slower has been learnt since
+	return isFresh && w.known() && w.swollen(slack) && (stays || isFarOver(w.window.arrivals, w.usual/w.mean*elapsed))
 }
 
 // isFarOver reports whether a count is a surge, and more than chance.
