@@ -173,7 +173,8 @@ func (b *Brake) publish(engaged map[string]BrakeChange, changes []BrakeChange) {
 		}
 	}
 	for tenant, c := range engaged {
-		if scopes[tenant] = nil; c.Mode == BrakeStopNow {
+		scopes[tenant] = nil
+		if c.Mode == BrakeStopNow {
 			scopes[tenant] = &BrakeError{c}
 		}
 	}

@@ -69,7 +69,8 @@ func (g *Gate) equip(s settings) {
 	e.Sniffer = adaptSniffer(s.sniffer)
 	e.ShadowAll.Store(s.shadowAll)
 	g.state = s.state
-	if g.brake = s.brake; s.brake != nil {
+	g.brake = s.brake
+	if s.brake != nil {
 		e.Brake = &s.brake.scopes
 	}
 	if len(s.observers) > 0 {

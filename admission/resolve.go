@@ -20,7 +20,8 @@ import (
 // setting.
 func (pr Protocol) Resolve(p Policy) (Policy, error) {
 	var faults fault.List
-	if pr.compile(&p, &faults); len(faults) > 0 {
+	pr.compile(&p, &faults)
+	if len(faults) > 0 {
 		return Policy{}, faults.Err()
 	}
 	return p, nil
@@ -111,7 +112,8 @@ func (r *resolver) defaulted(unset bool, setting, remedy string) {
 
 func (r *resolver) keys(k *budget.Keys, used bool) {
 	resolved, err := k.Resolve()
-	if r.Add("keys", err); used {
+	r.Add("keys", err)
+	if used {
 		r.defaulted(k.Max == 0, "keys.max", "set it")
 		r.defaulted(k.Reserve == 0, "keys.reserve", "set it to a number or to none")
 		r.defaulted(k.OverflowRows == 0 && resolved.WhenFull == budget.Overflow, "keys.overflow_rows", "set it")
@@ -128,7 +130,8 @@ func (r *resolver) countries(c *Countries) *screen.Countries {
 	rules := &screen.Countries{Allow: screen.Codes("countries.allow", c.Allow, r.List), Deny: screen.Codes("countries.deny", c.Deny, r.List)}
 	c.Private = fault.OneOf(r.List, "countries.private", c.Private, usual, other)
 	c.Unknown = fault.OneOf(r.List, "countries.unknown", c.Unknown, usual, other)
-	if rules.DenyPrivate, rules.DenyUnknown = c.Private == Deny, c.Unknown == Deny; !rules.Any() {
+	rules.DenyPrivate, rules.DenyUnknown = c.Private == Deny, c.Unknown == Deny
+	if !rules.Any() {
 		return nil
 	}
 	return rules
@@ -155,10 +158,12 @@ func (r *resolver) limits(setting string, limits *[]Limit) (restated []*plan.Lim
 
 func (r *resolver) limit(at string, l *Limit) *plan.Limit {
 	l.Charge = fault.OneOf(r.List, at+".charge", l.Charge, ChargeRequest, ChargeFailure)
-	if l.For = fault.OneOf(r.List, at+".for", l.For, AllPeers, VerifiedPeers, UnverifiedPeers); l.For != AllPeers && !r.Datagrams {
+	l.For = fault.OneOf(r.List, at+".for", l.For, AllPeers, VerifiedPeers, UnverifiedPeers)
+	if l.For != AllPeers && !r.Datagrams {
 		r.Addf(at+".for", "%q: only datagram peers are verified; remove it", l.For)
 	}
-	if l.Scope = fault.OneOf(r.List, at+".scope", l.Scope, Local, Shared); l.Scope == Shared {
+	l.Scope = fault.OneOf(r.List, at+".scope", l.Scope, Local, Shared)
+	if l.Scope == Shared {
 		l.Outage = fault.OneOf(r.List, at+".outage", l.Outage, FailLocal, FailOpen, FailClosed)
 	} else if l.Outage != "" {
 		r.Addf(at+".outage", "%.64q: a local limit has no outages; add scope: shared, or remove it", l.Outage)

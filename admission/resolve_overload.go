@@ -35,7 +35,8 @@ func (r *resolver) overload(at string, l *Limit, restated *plan.Limit) {
 	count(".min_concurrency", &l.MinConcurrency, 1, auto, "without concurrency: auto; set that, or remove it")
 	count(".max_concurrency", &l.MaxConcurrency, max(4096, min(l.MinConcurrency, most)), auto, "without concurrency: auto; set that, or remove it")
 	if auto {
-		if restated.Terms.Concurrency = l.MaxConcurrency; l.MinConcurrency > l.MaxConcurrency {
+		restated.Terms.Concurrency = l.MaxConcurrency
+		if l.MinConcurrency > l.MaxConcurrency {
 			r.Addf(at+".min_concurrency", "%d is more than max_concurrency (%d); lower it", l.MinConcurrency, l.MaxConcurrency)
 		}
 	}

@@ -170,7 +170,8 @@ func (b *body) bound(rt *route) {
 func (b *body) extend(waited time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.admitted = b.admitted.Add(waited); !b.deadline.IsZero() {
+	b.admitted = b.admitted.Add(waited)
+	if !b.deadline.IsZero() {
 		b.deadline = b.deadline.Add(waited)
 	}
 	if b.draining {

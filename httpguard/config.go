@@ -154,7 +154,8 @@ func (c Config) Resolve() (Config, error) {
 	var faults fault.List
 	c.compile(nil, &faults)
 	policy, err := protocol.Resolve(c.policy())
-	if faults.Add("", err); len(faults) > 0 {
+	faults.Add("", err)
+	if len(faults) > 0 {
 		return Config{}, faults.Err()
 	}
 	for i, resolved := range policy.Routes {

@@ -86,14 +86,16 @@ func decodeAnswer(answer []byte) (admission.Hint, error) {
 	hint := admission.Hint{Verdict: admission.Recognised}
 	var ok bool
 	if flags&flagHost != 0 {
-		if hint.Host, rest, ok = cutText(rest, isHostRune); !ok {
+		hint.Host, rest, ok = cutText(rest, isHostRune)
+		if !ok {
 			return admission.Hint{}, badAnswer(`the host must be at most 255 ASCII letters, digits and "-._:"`)
 		}
 		// One spelling for each host, or a peer could dodge a limit on it.
 		hint.Host = strings.TrimRight(strings.ToLower(hint.Host), ".")
 	}
 	if flags&flagKey != 0 {
-		if hint.Key, _, ok = cutText(rest, unicode.IsPrint); !ok {
+		hint.Key, _, ok = cutText(rest, unicode.IsPrint)
+		if !ok {
 			return admission.Hint{}, badAnswer("the key must be at most 255 bytes of printable UTF-8")
 		}
 	}

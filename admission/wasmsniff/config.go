@@ -173,7 +173,8 @@ func (m *Module) read() (err error) {
 		return errors.New("set either File or Wasm")
 	}
 	if m.File != "" {
-		if m.Wasm, err = readAtMost(m.File, maxModuleSize+1); err != nil {
+		m.Wasm, err = readAtMost(m.File, maxModuleSize+1)
+		if err != nil {
 			return err
 		}
 	}

@@ -15,7 +15,8 @@ func (s *Snapshot) allotRoom(even tracker.Room, prev *Snapshot) {
 		if l.Key.Global() {
 			continue
 		}
-		if l.Room = even; l.MaxKeys > 0 {
+		l.Room = even
+		if l.MaxKeys > 0 {
 			l.Room.Keys, l.Room.Reserve = l.MaxKeys, min(even.Reserve, l.MaxKeys/2)
 			continue
 		}

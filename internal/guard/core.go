@@ -72,7 +72,8 @@ func (g *Core[C, R]) prepare(c C) (commit func(), err error) {
 	var faults fault.List
 	rules, policy := g.Compile(c, &faults)
 	commitGate, err := g.owner.Prepare(policy)
-	if faults.Add("", err); len(faults) > 0 {
+	faults.Add("", err)
+	if len(faults) > 0 {
 		return nil, faults.Err()
 	}
 	return func() {
@@ -102,7 +103,8 @@ func Default[T comparable](k Checker, setting string, v *T, usual T, remedy stri
 	if *v != unset {
 		return
 	}
-	if *v = usual; k.Strict {
+	*v = usual
+	if k.Strict {
 		k.AddDefaulted(setting, remedy)
 	}
 }

@@ -35,7 +35,8 @@ func (h *holders) add(holder keying.Key) {
 }
 
 func (h holders) remove(holder keying.Key) {
-	if h[holder]--; h[holder] == 0 {
+	h[holder]--
+	if h[holder] == 0 {
 		delete(h, holder)
 	}
 }

@@ -134,7 +134,8 @@ func (l *line) remove(w *Waiter) {
 		ln.newest = w.prev
 	}
 	w.prev, w.next, ln.cost = nil, nil, ln.cost-w.cost
-	if l.len--; ln.oldest == nil {
+	l.len--
+	if ln.oldest == nil {
 		l.lanes = slices.Delete(l.lanes, i, i+1)
 	}
 }
@@ -151,7 +152,8 @@ func (l *line) next() *lane {
 	if first == last {
 		return &l.lanes[0]
 	}
-	if l.passed++; l.passed%trickle != 0 {
+	l.passed++
+	if l.passed%trickle != 0 {
 		return &l.lanes[0]
 	}
 	class := first + 1 + Class(l.passed/trickle%int(last-first))

@@ -55,7 +55,8 @@ func (q *queue) ahead(c *Caller, rank Rank) (_ Rank, ahead int64) {
 	if w := q.latest[c.narrowest()]; c.NGroups > 0 && w != nil && w.rank.class() == c.Class {
 		rank = max(rank, w.rank)
 	}
-	if ahead = q.before(rank + 1); !q.yieldsTo(rank) {
+	ahead = q.before(rank + 1)
+	if !q.yieldsTo(rank) {
 		ahead += q.turn.cost
 	}
 	return rank, ahead
@@ -80,7 +81,8 @@ func (t *Turns) Join(key keying.Key, c *Caller, rank Rank, cost, most int, now i
 	t.waiting.Add(1)
 	switch {
 	case q == nil:
-		if q = new(queue); t.queues == nil {
+		q = new(queue)
+		if t.queues == nil {
 			t.queues = map[keying.Key]*queue{}
 		}
 		t.queues[key] = q
@@ -93,7 +95,8 @@ func (t *Turns) Join(key keying.Key, c *Caller, rank Rank, cost, most int, now i
 		q.add(w, false)
 	}
 	if c.NGroups > 0 {
-		if w.caller = c.narrowest(); q.latest == nil {
+		w.caller = c.narrowest()
+		if q.latest == nil {
 			q.latest = map[keying.Key]*Waiter{}
 		}
 		q.latest[w.caller] = w
@@ -121,12 +124,14 @@ func (t *Turns) dismissFor(own *queue, rank Rank) bool {
 		if from == nil || q.len > from.len {
 			from = q
 		}
-		if tries--; tries == 0 {
+		tries--
+		if tries == 0 {
 			break
 		}
 	}
 	if from == nil || from.len <= ownLen+1 || from.last().rank.class() < rank.class() {
-		if from = own; ownLen < 1 || own.last().rank <= rank {
+		from = own
+		if ownLen < 1 || own.last().rank <= rank {
 			return false
 		}
 	}
@@ -138,7 +143,8 @@ func (t *Turns) dismissFor(own *queue, rank Rank) bool {
 }
 
 func (t *Turns) forget(q *queue, w *Waiter) {
-	if t.waiting.Add(-1); q.latest[w.caller] == w {
+	t.waiting.Add(-1)
+	if q.latest[w.caller] == w {
 		delete(q.latest, w.caller)
 	}
 }
@@ -151,7 +157,8 @@ func (t *Turns) Leave(key keying.Key, w *Waiter) {
 		return
 	}
 	q := t.queues[key]
-	switch t.forget(q, w); {
+	t.forget(q, w)
+	switch {
 	case w != q.turn:
 		q.remove(w)
 	case q.len == 0:

@@ -66,7 +66,8 @@ func (u *usage) age(now, period int64) {
 	factor := float32(math.Exp2(-float64(1 + (now-u.halveAt)/period)))
 	for i := range u.rows {
 		for j, count := range &u.rows[i] {
-			if u.rows[i][j] = count * factor; count < 0.01 {
+			u.rows[i][j] = count * factor
+			if count < 0.01 {
 				u.rows[i][j] = 0
 			}
 		}

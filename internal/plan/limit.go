@@ -104,7 +104,8 @@ func (l *Limit) Needs(identity string) bool { return slices.Contains(l.Identitie
 // IdentityIn returns the limit's first identity, or nil unless ids have them all.
 func (l *Limit) IdentityIn(ids []keying.Identity) (first *keying.Identity) {
 	for _, name := range slices.Backward(l.Identities) {
-		if first = named(name, ids); first == nil {
+		first = named(name, ids)
+		if first == nil {
 			break
 		}
 	}
@@ -212,8 +213,10 @@ func (c *compiler) limit(at string, l *Limit) {
 		c.faults.Addf(at+".ban", "would ban everybody; remove it, or key the limit by address or identity")
 	}
 	spec, err := l.Terms.Compile()
-	if c.faults.Add(at, err); err == nil {
-		if l.Spec = spec; l.Slots != nil {
+	c.faults.Add(at, err)
+	if err == nil {
+		l.Spec = spec
+		if l.Slots != nil {
 			l.Spec = spec.WithoutSlots()
 		}
 	}
@@ -265,7 +268,8 @@ func (c *compiler) variant(at string, l *Limit, terms tracker.Terms) *tracker.Sp
 	var spec tracker.Spec
 	if terms.Rate != unset || terms.Window != unset || terms.Concurrency != 0 {
 		var err error
-		if spec, err = terms.Compile(); err != nil {
+		spec, err = terms.Compile()
+		if err != nil {
 			c.faults.Add(at, err)
 			return nil
 		}

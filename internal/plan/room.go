@@ -26,7 +26,8 @@ func EvenRoom(keys budget.Keys, maxKeys []int) tracker.Room {
 
 func tally(maxKeys []int) (stated, sharing int) {
 	for _, n := range maxKeys {
-		if stated += n; n == 0 {
+		stated += n
+		if n == 0 {
 			sharing++
 		}
 	}

@@ -49,7 +49,8 @@ func (c *compiler) route(at string, r *Route, guardWide []*Limit) {
 	if r.Isolated {
 		guardWide = nil
 	}
-	if r.OwnAuto = slices.ContainsFunc(own, (*Limit).Auto); r.OwnAuto {
+	r.OwnAuto = slices.ContainsFunc(own, (*Limit).Auto)
+	if r.OwnAuto {
 		guardWide = slices.DeleteFunc(slices.Clone(guardWide), (*Limit).Auto)
 	}
 	r.divide(slices.Concat(guardWide, own))
@@ -76,7 +77,8 @@ func (r *Route) divide(limits []*Limit) {
 			}
 			r.Units[l.Unit] = append(r.Units[l.Unit], l)
 		}
-		switch r.Advertises = r.Advertises || l.Advertise; {
+		r.Advertises = r.Advertises || l.Advertise
+		switch {
 		case seen[l], l.Unit != "" && l.Unit != Bytes:
 		case l.Identity != "":
 			r.Identity = append(r.Identity, l)

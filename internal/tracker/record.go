@@ -303,7 +303,8 @@ func (o *overflow) restore(r *Record, at Moment) {
 	all := o.generations.Load()
 	i := slices.IndexFunc(*all, func(rows []row) bool { return len(rows) == int(r.Rows) })
 	if i < 0 {
-		if i = len(*all); i > 2 {
+		i = len(*all)
+		if i > 2 {
 			return
 		}
 		*all = append(*all, make([]row, r.Rows))

@@ -103,7 +103,8 @@ func (t *Table[T]) readSpellings(found []*Pattern[T], q query, p *Pattern[T], wh
 		return found
 	}
 	q.folded = true
-	if p, whole = t.folded.find(q); p != nil {
+	p, whole = t.folded.find(q)
+	if p != nil {
 		found = include(found, p)
 	}
 	return t.folded.readLeniently(found, q, p, whole, t.Ignores)
@@ -139,7 +140,8 @@ func (t *Table[T]) readLeniently(found []*Pattern[T], q query, own *Pattern[T], 
 			continue
 		}
 		head := q.path[:i]
-		if segments++; q.path[i-1] == '/' {
+		segments++
+		if q.path[i-1] == '/' {
 			head += "-" // an empty segment with a tail fills a wildcard
 		}
 		if p, ok := t.find(query{q.host, q.method, head, q.escaped, q.folded, false}); ok && (!whole || own.shape[:min(len(own.shape), len(p.shape))] > p.shape) {

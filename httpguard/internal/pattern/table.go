@@ -125,7 +125,8 @@ func (t *Table[T]) place(text string, p *Pattern[T], spell func(string) string) 
 		case segment == "{$}":
 			n = n.literal("")
 		case segment[0] == '{':
-			if kind = "w"; n.wildcard == nil {
+			kind = "w"
+			if n.wildcard == nil {
 				n.wildcard = new(node[T])
 			}
 			n = n.wildcard

@@ -35,11 +35,13 @@ func (w Wildcard) Value(u *url.URL, ignores Ignores) (value string, ok bool) {
 	}
 	path := strings.TrimPrefix(u.EscapedPath(), "/")
 	for range w.index + 1 {
-		if value, path, _ = strings.Cut(path, "/"); strings.ContainsAny(Unescape(value), "/;") {
+		value, path, _ = strings.Cut(path, "/")
+		if strings.ContainsAny(Unescape(value), "/;") {
 			return "", false
 		}
 	}
-	if value = Unescape(value); w.rest {
+	value = Unescape(value)
+	if w.rest {
 		value = strings.TrimSuffix(value+"/"+Unescape(path), "/")
 	}
 	if name := strings.LastIndexByte(value, '/') + 1; ignores.Suffix && (w.rest || path == "") {

@@ -75,7 +75,8 @@ func (m *module) rewriteFunction(body []byte, params uint32) ([]byte, error) {
 		f.instruction()
 	}
 	m.tangle += f.tangle() - tanglePerInstruction*f.instructions
-	if m.slots += f.frame; f.frame > Stack || m.slots > maxSlots || f.instructions > maxInstructions {
+	m.slots += f.frame
+	if f.frame > Stack || m.slots > maxSlots || f.instructions > maxInstructions {
 		return nil, errTooComplex
 	}
 	if err := r.finish(); err != nil {
@@ -275,7 +276,8 @@ func (f *function) trapIfNotGrown() {
 
 // endRun finishes the current run, with its payment in front of it.
 func (f *function) endRun() {
-	if f.branches++; f.stops {
+	f.branches++
+	if f.stops {
 		f.branches += 2
 		f.out = appendSpend(f.out, f.fuelGlobal(), i64Const(f.price))
 	} else {

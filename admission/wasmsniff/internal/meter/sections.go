@@ -173,7 +173,8 @@ func (*module) elementSection(r *reader) []byte {
 			r.byte()
 		}
 		n := r.count("elements", MaxElements)
-		if total += n; total > MaxElements {
+		total += n
+		if total > MaxElements {
 			r.failf("%d elements: the limit is %d", total, MaxElements)
 		}
 		for range n {
