@@ -26,11 +26,11 @@ test32:
 	GOARCH=386 go test -short ./budget ./keying ./admission ./internal/tracker
 
 # Only weir and the standard library are optimised. The tests of the packages left
-# out are slow, and have one goroutine.
+# out are slow, and have one goroutine or only drive code that others test.
 race:
 	GORACE=atexit_sleep_ms=0 go test -race -short \
 		-gcflags='all=$(QUICK)' -gcflags=std=-dwarf=false -gcflags=./...=-dwarf=false \
-		$$(go list ./... | grep -v -e /internal/overload -e /internal/release -e /internal/drawn)
+		$$(go list ./... | grep -v -e /internal/overload -e /internal/release -e /internal/drawn -e /internal/proof -e /examples/)
 
 interop:
 	go -C $(INTEROP) test ./...
