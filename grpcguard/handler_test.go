@@ -65,6 +65,16 @@ func TestUnaryCallsAtOnceCannotOverspendBytes(t *testing.T) {
 	}
 }
 
+func TestAUnaryCallThatIsRefusedItsBytesSpendsNone(t *testing.T) {
+	bothWays(t, `limits: [{name: b, by: address, window: 10KiB/d, unit: bytes}]`, func(t *testing.T, r *rig) {
+		equal(t, "the first", r.servedAtOnce(1, 3000), 1)
+		left := r.left("b", acmeOrg)
+		equal(t, "one that does not fit", r.servedAtOnce(1, 6000), 0)
+		equal(t, "left", r.left("b", acmeOrg), left)
+		equal(t, "one that fits", r.servedAtOnce(1, 1000), 1)
+	})
+}
+
 func TestRefundHoldAndQuotas(t *testing.T) {
 	run(t, `limits: [{name: org, by: identity.org, window: 5/h}, {name: busy, by: global, concurrency: 1}], no_defaults: true`, func(t *testing.T, r *rig) {
 		var done func()

@@ -35,9 +35,17 @@ func (c *call) reserveBytes(req any) error {
 	if !c.Ticket.Meters(plan.Bytes) {
 		return nil
 	}
-	size := c.guard.size(req)
+	return c.reserve(c.guard.size(req))
+}
+
+// reserve notes only what it has charged, since conclude settles on that.
+func (c *call) reserve(size int) error {
+	d := c.Ticket.Reserve(plan.Bytes, size)
+	if !d.Admitted() {
+		size = 0
+	}
 	c.reserved.Store(int64(size))
-	return c.check(c.Ticket.Reserve(plan.Bytes, size))
+	return c.check(d)
 }
 
 // reserveAgain charges it anew, to the identities and on the plans that are known now.
@@ -47,11 +55,7 @@ func (c *call) reserveAgain() error {
 		return nil
 	}
 	c.Ticket.Settle(plan.Bytes, 0)
-	d := c.Ticket.Reserve(plan.Bytes, size)
-	if !d.Admitted() {
-		c.reserved.Store(0)
-	}
-	return c.check(d)
+	return c.reserve(size)
 }
 
 // conclude takes what a unary call's handler has returned. A key that the response leaves
