@@ -2,7 +2,6 @@ package overload
 
 import (
 	"math"
-	"math/bits"
 	"time"
 
 	"github.com/weir/weir/internal/endpoint"
@@ -70,7 +69,7 @@ func (p *Pool) Forecast(c *Caller, most, now int64) Forecast {
 	}
 	f := Forecast{Patience: time.Duration(patience)}
 	better, rivals := e.line.before(rank), e.line.rivals(c, rank)
-	if p.timeToServe(e, better) >= patience || p.waiting >= p.terms.MaxWaiting && !p.hasLoser(e, rank) {
+	if p.timeToServe(e, better) >= patience || p.waiting >= p.terms.MaxWaiting && p.loserTo(e, rank) == nil {
 		f.Shed = 1
 		return f
 	}
@@ -116,38 +115,6 @@ func (l *line) rivals(c *Caller, r Rank) (n int64) {
 		}
 	}
 	return n
-}
-
-// hasLoser reports whether [Pool.dismissFor] would find room.
-func (p *Pool) hasLoser(own *Endpoint, rank Rank) bool {
-	for _, e := range p.queued {
-		if e.line.len > 2*own.line.len && e.line.last().rank.class() >= rank.class() {
-			return true
-		}
-	}
-	if own.line.len == 0 {
-		return false
-	}
-	last := own.line.last()
-	return rank < last.rank || rank == last.rank && p.isLate(last.oldest)
-}
-
-// peek returns the rank that some more use would give a caller.
-func (u *usage) peek(c *Caller, amount float32) Rank {
-	var use Rank
-	for level, group := range c.Groups {
-		use <<= 5
-		if level >= c.NGroups {
-			continue
-		}
-		total := amount
-		if u.rows != nil {
-			a, b := u.counters(level, group)
-			total += min(*a, *b)
-		}
-		use |= Rank(bits.Len32(uint32(min(total, 1<<30))))
-	}
-	return c.Rank() | use
 }
 
 // Peek is [Turns.Ahead] for a dry run.

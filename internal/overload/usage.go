@@ -89,15 +89,30 @@ func (u *usage) add(level int, group keying.Key, amount float32) float32 {
 	return total
 }
 
-// rank counts some use for a caller, and ranks it. The order of magnitude of
-// its widest group comes first, so spreading out inside a group wins nothing.
-// The narrower ones order the callers of groups that are equally busy.
-func (u *usage) rank(c *Caller, amount float32) Rank {
+// total is add, but counts nothing.
+func (u *usage) total(level int, group keying.Key, amount float32) float32 {
+	if u.rows == nil {
+		return amount
+	}
+	a, b := u.counters(level, group)
+	return min(*a, *b) + amount
+}
+
+// rank counts some use for a caller, and ranks it.
+func (u *usage) rank(c *Caller, amount float32) Rank { return rankBy(u.add, c, amount) }
+
+// peek returns the rank that some more use would give a caller.
+func (u *usage) peek(c *Caller, amount float32) Rank { return rankBy(u.total, c, amount) }
+
+// rankBy ranks a caller by its groups' totals. The order of magnitude of its widest
+// group comes first, so spreading out inside a group wins nothing. The narrower ones
+// order the callers of groups that are equally busy.
+func rankBy(total func(level int, group keying.Key, amount float32) float32, c *Caller, amount float32) Rank {
 	var use Rank
 	for level := range c.Groups {
 		use <<= 5
 		if level < c.NGroups {
-			use |= Rank(bits.Len32(uint32(min(u.add(level, c.Groups[level], amount), 1<<30))))
+			use |= Rank(bits.Len32(uint32(min(total(level, c.Groups[level], amount), 1<<30))))
 		}
 	}
 	return c.Rank() | use

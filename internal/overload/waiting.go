@@ -278,9 +278,18 @@ func (p *Pool) dismiss(w *Waiter) {
 	}
 }
 
-// dismissFor makes room in a full line for a newcomer, at the cost of a less deserving
-// waiter: of an endpoint that has many more, or else of its own.
+// dismissFor makes room in a full line for a newcomer, and reports whether it could.
 func (p *Pool) dismissFor(own *Endpoint, rank Rank) bool {
+	loser := p.loserTo(own, rank)
+	if loser != nil {
+		p.dismiss(loser)
+	}
+	return loser != nil
+}
+
+// loserTo returns a waiter that is less deserving than a newcomer, or nil. It is of an
+// endpoint that has many more, or else of the newcomer's own.
+func (p *Pool) loserTo(own *Endpoint, rank Rank) *Waiter {
 	from := own
 	for _, e := range p.queued {
 		if e.line.len > 2*from.line.len && e.line.last().rank.class() >= rank.class() {
@@ -288,19 +297,17 @@ func (p *Pool) dismissFor(own *Endpoint, rank Rank) bool {
 		}
 	}
 	if from.line.len == 0 {
-		return false
+		return nil
 	}
 	// Among equals, the oldest loses its place if it would not be next anyway.
 	last := from.line.last()
-	loser := last.oldest
-	if !p.isLate(loser) {
-		loser = last.newest
+	switch isLate := p.isLate(last.oldest); {
+	case from == own && (rank > last.rank || rank == last.rank && !isLate):
+		return nil
+	case isLate:
+		return last.oldest
 	}
-	if from == own && (rank > last.rank || rank == last.rank && !p.isLate(last.oldest)) {
-		return false
-	}
-	p.dismiss(loser)
-	return true
+	return last.newest
 }
 
 // Leave takes a waiter out of the line, unless it has taken its slot.
