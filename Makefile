@@ -7,7 +7,7 @@ FUZZTIME ?= 1m
 SOAK ?= 1m
 APPS ?= 200
 
-# Property tests are the same on every run. Set another seed to explore.
+# The property tests in interop are the same on every run. Set another seed to explore.
 export RAPID_SEED ?= 1
 
 # Compiles quickly, where the speed of the result does not matter.

@@ -9,8 +9,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"pgregory.net/rapid"
-
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/keying"
@@ -199,39 +197,6 @@ func TestAnAbsurdAmountDoesNotWrap(t *testing.T) {
 			ticket.Settle("tokens", math.MaxInt)
 		}
 		want(t, "next", r.spends(1), false)
-	})
-}
-
-// While time stands still, every kind is a plain sum.
-func TestUnitsAgreeWithASum(t *testing.T) {
-	rapid.Check(t, func(rt *rapid.T) {
-		day := budget.Rate{Count: 100, Per: 24 * time.Hour}
-		r := newRig(t, limits(rapid.SampledFrom([]admission.Limit{
-			tokensPer(day), tokensIn(day, admission.Fixed), tokensIn(day, admission.Sliding), tokensIn(day, admission.Calendar),
-		}).Draw(rt, "limit")))
-		var tickets [6]admission.Ticket
-		var estimates [6]int
-		var settled, refused [6]bool
-		for i := range tickets {
-			tickets[i] = r.call()
-		}
-		spent := 0
-		for range 30 {
-			i, n := rapid.IntRange(0, 5).Draw(rt, "request"), rapid.IntRange(0, 60).Draw(rt, "amount")
-			if refused[i] || rapid.Bool().Draw(rt, "settle") {
-				if tickets[i].Settle("tokens", n); !settled[i] {
-					spent, estimates[i], settled[i] = spent+n-estimates[i], 0, true
-				}
-				continue
-			}
-			got := tickets[i].Spend("tokens", n).Admitted()
-			if got != (spent+max(n, 1) <= 100) {
-				rt.Fatalf("spending %d after %d: admitted = %v", n, spent, got)
-			}
-			if refused[i] = !got; got {
-				spent, estimates[i], settled[i] = spent+n, estimates[i]+n, false
-			}
-		}
 	})
 }
 

@@ -1,15 +1,9 @@
-// The database writer does not compile on 32-bit systems.
-//go:build !(386 || arm || mips || mipsle)
-
 package geo
 
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
-	"math/rand/v2"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -17,42 +11,16 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-
-	"github.com/maxmind/mmdbwriter"
-	"github.com/maxmind/mmdbwriter/mmdbtype"
-)
-
-type (
-	record = mmdbtype.Map
-	text   = mmdbtype.String
 )
 
 var client = netip.MustParseAddr("192.0.2.7")
 
-func inCountry(code string) record {
-	return record{"country": record{"iso_code": text(code), "names": record{"en": text("Somewhere")}}}
-}
-
-func build(t testing.TB, ipVersion int, networks map[string]record) []byte {
+// fixture returns a database that internal/interop/geo has written, and describes.
+func fixture(t testing.TB, name string) []byte {
 	t.Helper()
-	tree, err := mmdbwriter.New(mmdbwriter.Options{
-		DatabaseType: "Test", IPVersion: ipVersion, IncludeReservedNetworks: true, RecordSize: 24, BuildEpoch: 1,
-	})
+	data, err := os.ReadFile(filepath.Join("testdata", name+".mmdb"))
 	must(t, err)
-	for cidr, r := range networks {
-		_, network, err := net.ParseCIDR(cidr)
-		must(t, err)
-		must(t, tree.Insert(network, r))
-	}
-	var file bytes.Buffer
-	_, err = tree.WriteTo(&file)
-	must(t, err)
-	return file.Bytes()
-}
-
-// clientIn builds a database that places client in one country.
-func clientIn(t testing.TB, code string) []byte {
-	return build(t, 6, map[string]record{"192.0.2.0/24": inCountry(code)})
+	return data
 }
 
 func open(t testing.TB, data []byte) *DB {
@@ -81,34 +49,9 @@ func wantCountry(t *testing.T, db *DB, addr netip.Addr, want string) {
 	}
 }
 
-func TestSchemas(t *testing.T) {
-	registered := record{"iso_code": text("US")}
-	for name, tc := range map[string]struct {
-		record record
-		want   string
-	}{
-		"MaxMind":         {record{"country": record{"iso_code": text("GB")}, "registered_country": registered}, "GB"},
-		"only registered": {record{"registered_country": registered}, ""},
-		"only continent":  {record{"continent": record{"code": text("EU")}}, ""},
-		"DB-IP":           {inCountry("SE"), "SE"},
-		"IPinfo Lite":     {record{"country": text("Sweden"), "country_code": text("SE")}, "SE"},
-		"IPinfo Country":  {record{"country": text("SE"), "country_name": text("Sweden")}, "SE"},
-		"only a code":     {record{"country_code": text("SE")}, "SE"},
-		"only a name":     {record{"country": text("Sweden")}, ""},
-		"lower case":      {inCountry("se"), "SE"},
-		"unknown":         {inCountry("ZZ"), ""},
-		"not letters":     {inCountry("A1"), ""},
-	} {
-		t.Run(name, func(t *testing.T) {
-			db := open(t, build(t, 6, map[string]record{"192.0.2.0/24": tc.record, "198.51.100.0/24": inCountry("BT")}))
-			wantCountry(t, db, client, tc.want)
-		})
-	}
-}
-
 func TestAddressForms(t *testing.T) {
-	both := open(t, build(t, 6, map[string]record{"192.0.2.0/24": inCountry("SE"), "2001:db8::/32": inCountry("BT")}))
-	only4 := open(t, build(t, 4, map[string]record{"192.0.2.0/24": inCountry("SE")}))
+	both := open(t, fixture(t, "both-families"))
+	only4 := open(t, fixture(t, "ipv4"))
 	for addr, want := range map[string][2]string{
 		"192.0.2.7":        {"SE", "SE"},
 		"::ffff:192.0.2.7": {"SE", "SE"},
@@ -134,7 +77,7 @@ func TestNothingIsLoadedUntilAReloadSucceeds(t *testing.T) {
 			t.Errorf("Country = %q, %v with no database", code, ok)
 		}
 	}
-	must(t, os.WriteFile(path, clientIn(t, "SE"), 0o600))
+	must(t, os.WriteFile(path, fixture(t, "se"), 0o600))
 	must(t, later.Reload())
 	wantCountry(t, later, client, "SE")
 }
@@ -142,7 +85,7 @@ func TestNothingIsLoadedUntilAReloadSucceeds(t *testing.T) {
 // endlessTree points both records of each of the first nodes at the next node,
 // which makes 2^90 paths out of a few hundred bytes.
 func endlessTree(t testing.TB) []byte {
-	data := clientIn(t, "GB")
+	data := fixture(t, "gb")
 	for node := range byte(90) {
 		copy(data[6*int(node):], []byte{0, 0, node + 1, 0, 0, node + 1})
 	}
@@ -150,7 +93,7 @@ func endlessTree(t testing.TB) []byte {
 }
 
 func TestBadFileKeepsTheLastGoodOne(t *testing.T) {
-	good := clientIn(t, "GB")
+	good := fixture(t, "gb")
 	for name, tc := range map[string]struct {
 		data []byte
 		want string
@@ -161,11 +104,11 @@ func TestBadFileKeepsTheLastGoodOne(t *testing.T) {
 		"cut short":    {good[:len(good)/2], "download it again"},
 		"damaged tree": {append(bytes.Repeat([]byte{0xff}, 6), good[6:]...), "download it again"},
 		"endless tree": {endlessTree(t), "not a tree"},
-		"bad record":   {build(t, 6, map[string]record{"192.0.2.0/24": {"country": mmdbtype.Uint32(7)}}), "download it again"},
-		"ASN database": {build(t, 6, map[string]record{"192.0.2.0/24": {"asn": mmdbtype.Uint32(64496)}}), "no country codes"},
+		"bad record":   {fixture(t, "bad-record"), "download it again"},
+		"ASN database": {fixture(t, "asn"), "no country codes"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			db := open(t, clientIn(t, "SE"))
+			db := open(t, fixture(t, "se"))
 			must(t, os.WriteFile(db.path, tc.data, 0o600))
 			if err := db.Reload(); err == nil || !strings.Contains(err.Error(), tc.want) || !strings.Contains(err.Error(), db.path) {
 				t.Errorf("Reload: %v; want the path and %q", err, tc.want)
@@ -176,7 +119,7 @@ func TestBadFileKeepsTheLastGoodOne(t *testing.T) {
 }
 
 func TestOverwrittenDuringLookups(t *testing.T) {
-	versions := map[string][]byte{"SE": clientIn(t, "SE"), "GB": clientIn(t, "GB")}
+	versions := map[string][]byte{"SE": fixture(t, "se"), "GB": fixture(t, "gb")}
 	db := open(t, versions["SE"])
 	var done atomic.Bool
 	var wg sync.WaitGroup
@@ -202,8 +145,8 @@ func TestOverwrittenDuringLookups(t *testing.T) {
 }
 
 func FuzzSnapshot(f *testing.F) {
-	f.Add(clientIn(f, "SE"))
-	f.Add(build(f, 4, map[string]record{"192.0.2.0/24": {"country": text("gb")}}))
+	f.Add(fixture(f, "se"))
+	f.Add(fixture(f, "flat"))
 	f.Add(endlessTree(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s, err := newSnapshot(data)
@@ -216,21 +159,4 @@ func FuzzSnapshot(f *testing.F) {
 			}
 		}
 	})
-}
-
-func BenchmarkCountry(b *testing.B) {
-	rng := rand.New(rand.NewPCG(1, 2))
-	networks := make(map[string]record)
-	addrs := make([]netip.Addr, 1<<16)
-	for i := range addrs {
-		addrs[i] = netip.AddrFrom4([4]byte{byte(1 + rng.IntN(223)), byte(rng.Uint32()), byte(rng.Uint32()), 7})
-		networks[addrs[i].String()+"/24"] = inCountry(fmt.Sprintf("%c%c", 'A'+rng.IntN(16), 'A'+rng.IntN(16)))
-	}
-	db := open(b, build(b, 6, networks))
-	b.ReportAllocs()
-	for i := 0; b.Loop(); i++ {
-		if code, _ := db.Country(addrs[i%len(addrs)]); code == "" {
-			b.Fatal("no country")
-		}
-	}
 }

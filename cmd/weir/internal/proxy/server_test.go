@@ -15,9 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/maxmind/mmdbwriter"
-	"github.com/maxmind/mmdbwriter/mmdbtype"
-
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/testkit/testprog"
 	"github.com/weir/weir/internal/testkit/testredis"
@@ -236,16 +233,8 @@ func TestTheSecondListenerHasMetricsAndThePage(t *testing.T) {
 }
 
 func TestCountriesComeFromTheDatabase(t *testing.T) {
-	tree := must(mmdbwriter.New(mmdbwriter.Options{DatabaseType: "Test-Country", IncludeReservedNetworks: true}))
-	_, network, _ := net.ParseCIDR("192.0.2.0/24")
-	if err := tree.Insert(network, mmdbtype.Map{"country": mmdbtype.Map{"iso_code": mmdbtype.String("AQ")}}); err != nil {
-		t.Fatal(err)
-	}
-	var db strings.Builder
-	must(tree.WriteTo(&db))
-	s := before(t, hello).with(t, "{trusted_proxies: [127.0.0.1], countries: {deny: [AQ]}}")
-	s.Geo = filepath.Join(t.TempDir(), "countries.mmdb")
-	write(t, s.Geo, db.String())
+	s := before(t, hello).with(t, "{trusted_proxies: [127.0.0.1], countries: {deny: [SE]}}")
+	s.Geo = "../../../../keying/geo/testdata/se.mmdb" // which has 192.0.2.0/24
 	p := start(t, s)
 	for client, want := range map[string]int{"192.0.2.1": 403, "198.51.100.1": 200} {
 		if got, _ := p.ask(t, "GET /", "X-Forwarded-For: "+client); got != want {

@@ -1,0 +1,3 @@
+// Package geo tests weir on databases from MaxMind's own writer, and writes those in
+// keying/geo/testdata.
+package geo
