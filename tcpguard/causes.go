@@ -2,12 +2,9 @@ package tcpguard
 
 import (
 	"errors"
-	"maps"
 	"os"
-	"sync"
 
 	"github.com/weir/weir/admission"
-	"github.com/weir/weir/internal/guard"
 )
 
 // A cause says why the guard itself ended a connection. It is named for the
@@ -35,23 +32,4 @@ func blame(err error, late, bad cause) cause {
 		return late
 	}
 	return bad
-}
-
-type dropCounts struct {
-	mu     sync.Mutex
-	counts map[admission.Cause]uint64
-}
-
-func (d *dropCounts) count(c cause) {
-	if c.name != "" {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.counts = guard.AddCause(d.counts, c.name, 1)
-	}
-}
-
-func (d *dropCounts) report(s *admission.Stats) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	s.Drops = maps.Clone(d.counts)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/internal/guard"
 )
 
 // A conn is a connection from the moment that it has to be remembered. One
@@ -58,17 +59,7 @@ func (r *rules) admit(client net.Addr) (admission.Ticket, admission.Decision) {
 }
 
 // ipOf returns the zero Addr for a peer that has none, such as a Unix socket's.
-func ipOf(a net.Addr) netip.Addr {
-	var ap netip.AddrPort
-	switch a := a.(type) {
-	case nil, *net.UnixAddr: // the peer chooses its own name
-	case *net.TCPAddr:
-		ap = a.AddrPort()
-	default:
-		ap, _ = netip.ParseAddrPort(a.String())
-	}
-	return ap.Addr().Unmap().WithZone("")
-}
+func ipOf(a net.Addr) netip.Addr { return guard.AddrPort(a).Addr().WithZone("") }
 
 // admit asks for the ticket of a connection whose client has become known.
 func (c *conn) admit() bool {
@@ -90,7 +81,7 @@ func (c *conn) hold(ticket admission.Ticket) bool {
 		return false
 	}
 	c.ticket = ticket
-	c.rules.guard.live.add(c)
+	c.rules.guard.add(c)
 	if ticket.Needs().Context {
 		stopped := ticket.Context(context.Background())
 		c.unbrake = context.AfterFunc(stopped, func() { _ = c.end(braked, context.Cause(stopped)) })
@@ -141,8 +132,10 @@ func (c *conn) release(why cause, err error) {
 	if c.watchdog != nil {
 		c.watchdog.Stop()
 	}
-	c.rules.guard.live.remove(c)
-	c.rules.guard.drops.count(why)
+	c.rules.guard.remove(c)
+	if why.name != "" {
+		c.rules.guard.drops.Count(why.name)
+	}
 	switch reason := why.reason; {
 	case reason == 0:
 	case c.ticket == admission.Ticket{}: // a proxy that has not yet named the client

@@ -3,37 +3,13 @@ package tcpguard
 import (
 	"net"
 	"reflect"
-	"slices"
 	"sync"
-	"sync/atomic"
 )
 
-// busy is the guards that have live connections, for find to search.
-var busy guardList
-
-type guardList struct {
-	mu     sync.Mutex
-	guards atomic.Pointer[[]*Guard] // never changed in place
-}
-
-func (l *guardList) all() []*Guard {
-	if guards := l.guards.Load(); guards != nil {
-		return *guards
-	}
-	return nil
-}
-
-func (l *guardList) add(g *Guard) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.guards.Store(new(append(slices.Clip(l.all()), g)))
-}
-
-func (l *guardList) remove(g *Guard) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.guards.Store(new(slices.DeleteFunc(slices.Clone(l.all()), func(other *Guard) bool { return other == g })))
-}
+var (
+	byAddr sync.Map // each live *conn of any guard, by the pointer that its RemoteAddr returns
+	busy   sync.Map // has a key for each *Guard with live connections
+)
 
 // find returns the guarded connection beneath c, or nil. It looks through the
 // wrappers that have a NetConn method, as a tls.Conn does. Other wrappers pass
@@ -52,9 +28,9 @@ func find(c net.Conn) (guarded *conn, hidden bool) {
 			c = layer.NetConn()
 			continue
 		}
-		for _, g := range busy.all() {
-			if guarded := g.live.withAddr(c.RemoteAddr()); guarded != nil {
-				return guarded, false
+		if a := c.RemoteAddr(); isHandle(a) {
+			if guarded, ok := byAddr.Load(a); ok {
+				return guarded.(*conn), false
 			}
 		}
 		return nil, !isBare(c)
@@ -94,7 +70,8 @@ func ownAddr(socket net.Conn) net.Addr {
 // escapesCharge reports whether a call on a hidden connection may have got past
 // some guard's limits, and logs that once for each such guard.
 func escapesCharge(c net.Conn) (escapes bool) {
-	for _, g := range busy.all() {
+	for key := range busy.Range {
+		g := key.(*Guard)
 		if r := g.core.Rules.Load(); r.enforces(byIdentity) || r.enforces(ofFailures) {
 			escapes = true
 			g.hiddenWarning.Do(func() {

@@ -15,27 +15,35 @@ import (
 type Guard struct {
 	core  guard.Core[Config, rules]
 	pace  pacer
-	live  live
-	drops dropCounts
+	drops guard.Causes
 
 	hiddenWarning sync.Once
+
+	mu                   sync.Mutex         // guards what follows
+	live                 map[*conn]struct{} // those that hold a ticket
+	endDenied, endBanned bool
+	patrol               guard.Patrol
 }
 
 // New returns a guard that enforces c. The error has one line for each fault in
 // c, and names the setting.
 func New(c Config, opts ...admission.Option) (*Guard, error) {
-	g := new(Guard)
+	g := &Guard{live: map[*conn]struct{}{}}
+	g.patrol.Round = g.endUnwelcome
 	g.core.Compile = func(c Config, faults *fault.List) (*rules, admission.Policy) {
 		r := c.compile(g.Gate().Sniffs(), faults)
 		return r, r.Policy
 	}
 	g.core.Install = func(r *rules, s *admission.Snapshot) {
 		r.gate, r.guard, r.meterPiece = s, g, meterPiece((*engine.Snapshot)(s).Limits())
-		g.live.configure(&r.Config, g)
 		g.pace.setRate(r.AcceptRate, r.AcceptBurst)
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.endDenied, g.endBanned = !r.KeepDenied, r.EndBanned
+		g.setPatrol()
 	}
 	withStats := protocol
-	withStats.Stats = g.drops.report
+	withStats.Stats = func(s *admission.Stats) { s.Drops = g.drops.Read() }
 	if err := g.core.Start(withStats, c, opts); err != nil {
 		return nil, err
 	}
@@ -72,4 +80,10 @@ func (g *Guard) SetOverloaded(on bool) { g.pace.setPaused(on) }
 //
 // Closing the listener closes ln and every connection that Accept has not yet
 // returned, and waits for the listener's goroutines to end.
-func (g *Guard) Wrap(ln net.Listener) net.Listener { return newListener(g, ln) }
+func (g *Guard) Wrap(ln net.Listener) net.Listener {
+	return &listener{
+		inner: ln, guard: g,
+		taking: make(chan struct{}, 1), ready: make(chan accepted),
+		vacated: make(chan struct{}, 1), closed: make(chan struct{}),
+	}
+}

@@ -37,14 +37,6 @@ type accepted struct {
 
 func (a accepted) isZero() bool { return a.conn == nil && a.err == nil }
 
-func newListener(g *Guard, inner net.Listener) *listener {
-	return &listener{
-		inner: inner, guard: g,
-		taking: make(chan struct{}, 1), ready: make(chan accepted),
-		vacated: make(chan struct{}, 1), closed: make(chan struct{}),
-	}
-}
-
 func (l *listener) Addr() net.Addr { return l.inner.Addr() }
 
 func (l *listener) Accept() (net.Conn, error) {

@@ -3,13 +3,10 @@ package tcpguard
 import (
 	"errors"
 	"maps"
-	"net"
 	"slices"
-	"sync"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/internal/guard"
 	"github.com/weir/weir/internal/request"
 )
 
@@ -20,74 +17,46 @@ var (
 	ErrBanned = errors.New("tcpguard: the client has been banned")
 )
 
-// live is the connections that hold a ticket.
-type live struct {
-	mu                   sync.Mutex
-	conns                map[*conn]struct{}
-	byAddr               map[net.Addr]*conn // by the pointer; see find
-	endDenied, endBanned bool
-	patrol               guard.Patrol
-	guard                *Guard
-}
-
-func (l *live) configure(c *Config, g *Guard) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.conns == nil {
-		l.conns, l.byAddr, l.guard = map[*conn]struct{}{}, map[net.Addr]*conn{}, g
+// add lists a connection that holds a ticket.
+func (g *Guard) add(c *conn) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(g.live) == 0 {
+		busy.Store(g, nil)
 	}
-	l.endDenied, l.endBanned = !c.KeepDenied, c.EndBanned
-	l.setPatrol()
-}
-
-func (l *live) add(c *conn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.conns) == 0 {
-		busy.add(l.guard)
-	}
-	l.conns[c] = struct{}{}
+	g.live[c] = struct{}{}
 	if isHandle(c.remote) {
-		l.byAddr[c.remote] = c
+		byAddr.Store(c.remote, c)
 	}
-	l.setPatrol()
+	g.setPatrol()
 }
 
-func (l *live) remove(c *conn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if _, listed := l.conns[c]; !listed {
+func (g *Guard) remove(c *conn) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if _, listed := g.live[c]; !listed {
 		return
 	}
-	delete(l.conns, c)
+	delete(g.live, c)
 	if isHandle(c.remote) {
-		delete(l.byAddr, c.remote)
+		byAddr.Delete(c.remote)
 	}
-	if len(l.conns) == 0 {
-		busy.remove(l.guard)
+	if len(g.live) == 0 {
+		busy.Delete(g)
 	}
-	l.setPatrol()
+	g.setPatrol()
 }
 
-// withAddr returns the connection whose RemoteAddr returned a, or nil.
-func (l *live) withAddr(a net.Addr) *conn {
-	if !isHandle(a) {
-		return nil
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.byAddr[a]
+// setPatrol needs g.mu.
+func (g *Guard) setPatrol() {
+	g.patrol.Set(len(g.live) > 0 && (g.endDenied || g.endBanned), g.Gate())
 }
 
-func (l *live) setPatrol() {
-	l.patrol.Set(len(l.conns) > 0 && (l.endDenied || l.endBanned), l.guard.Gate(), l)
-}
-
-// EndUnwelcome implements [guard.Patrolled].
-func (l *live) EndUnwelcome(policy *engine.Snapshot) {
-	l.mu.Lock()
-	endDenied, endBanned, conns := l.endDenied, l.endBanned, slices.Collect(maps.Keys(l.conns))
-	l.mu.Unlock()
+// endUnwelcome is a round of the patrol.
+func (g *Guard) endUnwelcome(policy *engine.Snapshot) {
+	g.mu.Lock()
+	endDenied, endBanned, conns := g.endDenied, g.endBanned, slices.Collect(maps.Keys(g.live))
+	g.mu.Unlock()
 	for _, c := range conns {
 		if reason := policy.Denies(ipOf(c.RemoteAddr())); endDenied && reason != 0 {
 			_ = c.end(cause{"end_denied", admission.Reason(reason)}, ErrDenied)

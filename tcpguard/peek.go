@@ -45,7 +45,7 @@ func (c *conn) allow(d time.Duration) (lift func()) {
 func (c *conn) refuseSoftly(why cause) admission.Decision {
 	decision := c.ticket.RefuseSoftly(why.reason)
 	if !decision.Admitted() && c.ctx.Err() == nil { // or it has been counted already
-		c.rules.guard.drops.count(why)
+		c.rules.guard.drops.Count(why.name)
 	}
 	return decision
 }

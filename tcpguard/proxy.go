@@ -44,7 +44,9 @@ func (c *conn) readHeader() bool {
 		}
 		switch header, size, err := parseHeader(c.unread); {
 		case err == nil:
-			if remote, local := endpoints(header); remote != nil {
+			// A header that names no IP client leaves the socket's own addresses:
+			// LOCAL, UNKNOWN, UNSPEC, or a Unix socket's.
+			if remote, local, ok := header.TCPAddrs(); ok && header.Command.IsProxy() {
 				c.remote, c.local = remote, local
 			}
 			c.unread = c.unread[size:]
@@ -144,13 +146,4 @@ func headerSize(b []byte) (int, error) {
 		}
 	}
 	return 0, errBadHeader
-}
-
-// endpoints returns nil addresses for a header that names no IP client: LOCAL,
-// UNKNOWN, UNSPEC, or a Unix socket's. The socket's own then apply.
-func endpoints(h *proxyproto.Header) (remote, local net.Addr) {
-	if source, destination, ok := h.TCPAddrs(); ok && h.Command.IsProxy() {
-		return source, destination
-	}
-	return nil, nil
 }

@@ -56,15 +56,3 @@ func (d *datagram) addr() net.Addr {
 	}
 	return newUDPAddr(d.peer, d.local())
 }
-
-// addrPort returns the zero AddrPort for an address that is not IP.
-func addrPort(addr net.Addr) netip.AddrPort {
-	switch addr := addr.(type) {
-	case nil:
-		return netip.AddrPort{}
-	case *net.UDPAddr:
-		return unmap(addr.AddrPort())
-	}
-	peer, _ := netip.ParseAddrPort(addr.String())
-	return unmap(peer)
-}

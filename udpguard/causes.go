@@ -4,7 +4,6 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/admission"
-	"github.com/weir/weir/internal/guard"
 )
 
 // A cause says which of the guard's own checks refused a datagram, or a session to
@@ -25,8 +24,6 @@ const (
 	overSessionRate
 	overSniffTime
 	fullBacklog
-	deniedPeer
-	bannedPeer
 	causes
 )
 
@@ -48,10 +45,9 @@ var causeInfo = [causes]struct {
 	overSessionRate:  {"sessions.rate", admission.SessionLimit},
 	overSniffTime:    {"sessions.sniff_time", admission.SessionLimit},
 	fullBacklog:      {"backlog", admission.Unavailable},
-	deniedPeer:       {"sessions.end_denied", admission.Denied},
-	bannedPeer:       {"sessions.end_banned", admission.Banned},
 }
 
+// causeCounts takes no lock, since a flood decides how often it counts.
 type causeCounts [causes]atomic.Uint64
 
 // count counts a refusal, and returns the reason to give the gate.
@@ -60,18 +56,15 @@ func (d *causeCounts) count(c cause) admission.Reason {
 	return causeInfo[c].reason
 }
 
-func (d *causeCounts) read() (counts map[admission.Cause]uint64) {
+func (d *causeCounts) read() map[admission.Cause]uint64 {
+	counts := map[admission.Cause]uint64{}
 	for c := range d {
-		counts = guard.AddCause(counts, causeInfo[c].name, d[c].Load())
+		if n := d[c].Load(); n > 0 {
+			counts[causeInfo[c].name] = n
+		}
 	}
-	return counts
-}
-
-type writeCounts struct{ noSession, amplification, refused atomic.Uint64 }
-
-func (w *writeCounts) read() (counts map[admission.Cause]uint64) {
-	counts = guard.AddCause(counts, "no_session", w.noSession.Load())
-	counts = guard.AddCause(counts, "amplification", w.amplification.Load())
-	counts = guard.AddCause(counts, "refused", w.refused.Load())
+	if len(counts) == 0 {
+		return nil
+	}
 	return counts
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/guard"
 )
 
 type wrapFunc func(Config, ...admission.Option) *Conn
@@ -303,7 +304,7 @@ func TestReadingAllocatesNothing(t *testing.T) {
 	}))
 	conn, client, b := must(g.Wrap(loopback(t))), loopback(t), make([]byte, 16)
 	defer conn.Close()
-	to, payloads := addrPort(conn.LocalAddr()), [][]byte{[]byte("junk"), []byte("limited"), []byte("ok")}
+	to, payloads := guard.AddrPort(conn.LocalAddr()), [][]byte{[]byte("junk"), []byte("limited"), []byte("ok")}
 	equal(t, "allocations", testing.AllocsPerRun(100, func() {
 		for _, data := range payloads {
 			must(client.WriteToUDPAddrPort(data, to))

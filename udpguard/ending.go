@@ -9,7 +9,6 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/internal/guard"
 	"github.com/weir/weir/keying"
 )
 
@@ -88,7 +87,7 @@ func (t *table) remove(s *session, why End) {
 	t.leave(s)
 	delete(t.peers, s.peer)
 	delete(t.tags, s.tag)
-	t.ends = guard.AddCause(t.ends, admission.Cause(why), 1)
+	t.ends.Count(admission.Cause(why))
 	if a := s.attached; a != nil {
 		a.timer.Stop()
 		if a.onEnd != nil {
@@ -117,14 +116,6 @@ func (t *table) endAttached() {
 	}
 }
 
-func (t *table) endCounts() map[admission.Cause]uint64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return maps.Clone(t.ends)
-}
-
-func (c *Sessions) endsUnwelcome() bool { return !c.KeepDenied || c.EndBanned }
-
 // unwelcome says why c wants a peer's session ended, or returns "".
 func (c *Sessions) unwelcome(policy *engine.Snapshot, peer netip.AddrPort, key keying.Key) End {
 	switch {
@@ -136,16 +127,12 @@ func (c *Sessions) unwelcome(policy *engine.Snapshot, peer netip.AddrPort, key k
 	return ""
 }
 
-// patrolled is a Guard, as its patrol sees it.
-type patrolled Guard
-
-// EndUnwelcome implements [guard.Patrolled]. It judges with the table unlocked.
-func (p *patrolled) EndUnwelcome(policy *engine.Snapshot) {
-	p.mu.Lock()
-	(*Guard)(p).forgetClosed() // or the patrol would outlive them
-	p.mu.Unlock()
-
-	t := &p.sessions
+// endUnwelcome is a round of the patrol. It judges with the table unlocked.
+func (g *Guard) endUnwelcome(policy *engine.Snapshot) {
+	g.mu.Lock()
+	g.forgetClosed() // or the patrol would outlive them
+	g.mu.Unlock()
+	t := &g.sessions
 	t.mu.Lock()
 	config, all := t.config, slices.AppendSeq(make([]*session, 0, len(t.peers)), maps.Values(t.peers))
 	t.mu.Unlock()
@@ -159,5 +146,6 @@ func (p *patrolled) EndUnwelcome(policy *engine.Snapshot) {
 // setPatrol needs g.mu.
 func (g *Guard) setPatrol(r *rules) {
 	c := r.config.Sessions
-	g.patrol.Set(len(g.conns) > 0 && c != nil && c.endsUnwelcome(), g.Gate(), (*patrolled)(g))
+	endsSome := c != nil && (!c.KeepDenied || c.EndBanned)
+	g.patrol.Set(len(g.conns) > 0 && endsSome, g.Gate())
 }

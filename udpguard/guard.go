@@ -21,8 +21,8 @@ type Guard struct {
 	settings
 	sessions table
 
-	drops, refusedSessions causeCounts
-	writes                 writeCounts
+	drops                          causeCounts
+	refusedSessions, refusedWrites guard.Causes
 
 	keepsWorkers atomic.Bool // for verified peers, once there has been one
 
@@ -64,6 +64,7 @@ func New(c Config, opts ...admission.Option) (*Guard, error) {
 	withStats := protocol
 	withStats.Stats = g.stats
 	g.core.Compile, g.core.Install = g.compile, g.install
+	g.patrol.Round = g.endUnwelcome
 	if err := g.core.Start(withStats, c, opts); err != nil {
 		return nil, err
 	}
@@ -214,8 +215,8 @@ func (g *Guard) forget(c *Conn) {
 
 func (g *Guard) stats(s *admission.Stats) {
 	s.Sessions, s.VerifiedSessions, s.MaxSessions = g.sessions.count(g.Gate().Now())
-	s.Drops, s.RefusedWrites = g.drops.read(), g.writes.read()
-	s.RefusedSessions, s.EndedSessions = g.refusedSessions.read(), g.sessions.endCounts()
+	s.Drops, s.RefusedWrites = g.drops.read(), g.refusedWrites.Read()
+	s.RefusedSessions, s.EndedSessions = g.refusedSessions.Read(), g.sessions.ends.Read()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for c := range g.conns {

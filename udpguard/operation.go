@@ -86,8 +86,9 @@ func (r *rules) compileOperations(k *checker) {
 	for i := range c.Operations {
 		r.operations[i] = k.operation(fmt.Sprintf("operations[%d]", i), &c.Operations[i], c)
 		r.byName[c.Operations[i].Name] = &r.operations[i]
+		r.hasCritical = r.hasCritical || r.operations[i].critical
 	}
-	r.hasCritical = c.hasCritical()
+
 	if r.hasPatterns() {
 		*k.List = append(*k.List, r.unreachable()...)
 	}
@@ -102,11 +103,7 @@ func (k *checker) operation(at string, op *Operation, c *Config) operation {
 	k.size(at+".min_datagram", op.MinDatagram, op.MaxDatagram)
 	k.size(at+".min_first", op.MinFirst, op.MaxDatagram)
 	op.MinDatagram = max(op.MinDatagram, min(c.MinDatagram, op.MaxDatagram))
-	op.From = cmp.Or(op.From, Anybody)
-	if !slices.Contains([]Sender{Anybody, SessionPeer, VerifiedPeer}, op.From) {
-		k.Addf(at+".from", "%.64q: want anybody, session or verified", op.From)
-		op.From = Anybody
-	}
+	op.From = fault.OneOf(k.List, at+".from", op.From, Anybody, SessionPeer, VerifiedPeer)
 	k.sessionRules(at, op, c.Sessions)
 	return operation{
 		name:  op.Name,
@@ -177,10 +174,6 @@ func (op *operation) gate(data []byte) cause {
 		return wrongFirst
 	}
 	return 0
-}
-
-func (c *Config) hasCritical() bool {
-	return slices.ContainsFunc(c.Operations, func(op Operation) bool { return op.Class == admission.Critical })
 }
 
 // expectsProofs reports whether the policy shows that the application verifies peers.

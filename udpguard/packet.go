@@ -109,15 +109,15 @@ func (p *Packet) proved(err error) error {
 func (p *Packet) Reply(b []byte) (err error) {
 	conn := p.server.conn
 	if p.refused {
-		conn.guard.writes.refused.Add(1)
+		conn.guard.refusedWrites.Count("refused")
 		return ErrRefused
 	}
 	switch {
 	case afford(&p.newcomer.credit, len(b)):
-	case p.untagged:
-		err = conn.permitUntagged(len(b), p.Addr)
+	case p.untagged: // or whoever forged it could aim unbounded answers at the peer
+		_, err = conn.permit(len(b), p.Addr, stranger)
 	default:
-		_, err = conn.permit(len(b), p.Addr)
+		_, err = conn.permit(len(b), p.Addr, proved)
 	}
 	switch {
 	case err != nil:

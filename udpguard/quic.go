@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/guard"
 	"github.com/weir/weir/keying"
 )
 
@@ -64,7 +65,7 @@ func (r *retrier) required(addr net.Addr) bool {
 	if r.loaded() || r.all.Remaining(everybody) == 0 {
 		return true
 	}
-	return !r.networks.Allow(keying.Network(addrPort(addr).Addr())) || !r.all.Allow(everybody)
+	return !r.networks.Allow(keying.Network(guard.AddrPort(addr).Addr())) || !r.all.Allow(everybody)
 }
 
 // loaded reports whether a global limit has refused anything of late. It reads

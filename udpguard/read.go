@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/net/ipv4"
+
+	"github.com/weir/weir/internal/guard"
 )
 
 // ReadFrom waits for an admitted datagram. On a UDP socket addr is a
@@ -162,6 +164,6 @@ func (r *portable) receive() ([]datagram, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.one[0] = datagram{data: r.buf[:n], peer: addrPort(from), from: from}
+	r.one[0] = datagram{data: r.buf[:n], peer: guard.AddrPort(from), from: from}
 	return r.one[:], nil
 }

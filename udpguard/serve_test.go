@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/internal/guard"
 	"github.com/weir/weir/keying"
 )
 
@@ -31,7 +32,7 @@ func TestServeRepliesAndLeavesTheSocketUsable(t *testing.T) {
 	send(t, client, pc.LocalAddr(), "junk", "ping!")
 	check(t, g.Serve(ctx, pc, func(p *Packet) {
 		defer cancel()
-		equal(t, "sender", p.Addr, addrPort(client.LocalAddr()))
+		equal(t, "sender", p.Addr, guard.AddrPort(client.LocalAddr()))
 		isError(t, p.Reply([]byte(p.Operation+" "+string(p.Data))), nil)
 	}))
 	expect(t, client, "ping ping!")

@@ -51,7 +51,13 @@ type Session struct {
 
 // Session returns peer's session, if it has a live one.
 func (g *Guard) Session(peer netip.AddrPort) (Session, bool) {
-	return g.sessions.describe(unmap(peer), g.Gate().Now())
+	t := &g.sessions
+	t.lock(g.Gate().Now())
+	defer t.mu.Unlock()
+	if s := t.live(t.peers[unmap(peer)]); s != nil {
+		return Session{s.verified, s.hint, s.value()}, true
+	}
+	return Session{}, false
 }
 
 // EndSession frees peer's session, if it has one, without waiting for it to
@@ -72,18 +78,15 @@ func (g *Guard) Verify(peer netip.AddrPort) error { return g.verify(unmap(peer),
 
 func (g *Guard) verify(peer netip.AddrPort, tag tag, entry *newcomer) error {
 	r := g.core.Rules.Load()
-	if c := r.config.Sessions; c != nil && c.endsUnwelcome() {
+	if c := r.config.Sessions; c != nil {
 		// Or the peer could come back at once, until the patrol's next round.
-		switch c.unwelcome(r.snapshot, peer, sessionKey(peer)) {
-		case EndDenied:
-			return g.refuseSession(deniedPeer)
-		case EndBanned:
-			return g.refuseSession(bannedPeer)
+		if why := c.unwelcome(r.snapshot, peer, sessionKey(peer)); why != "" {
+			return g.refuseSession("sessions.end_" + admission.Cause(why))
 		}
 	}
 	switch ok, refusal := g.sessions.verify(peer, tag, entry, g.Gate().Now()); {
 	case refusal != 0:
-		return g.refuseSession(refusal)
+		return g.refuseSession(causeInfo[refusal].name)
 	case !ok:
 		return ErrNoSession
 	}
@@ -93,9 +96,9 @@ func (g *Guard) verify(peer netip.AddrPort, tag tag, entry *newcomer) error {
 	return nil
 }
 
-func (g *Guard) refuseSession(c cause) error {
-	g.refusedSessions.count(c)
-	return fmt.Errorf("%w: %s", ErrSessionRefused, causeInfo[c].name)
+func (g *Guard) refuseSession(setting admission.Cause) error {
+	g.refusedSessions.Count(setting)
+	return fmt.Errorf("%w: %s", ErrSessionRefused, setting)
 }
 
 const shortestTag = 8

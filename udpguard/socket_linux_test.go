@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/guard"
 )
 
 func TestTheKernelDropsJunkAndFollowsUpdate(t *testing.T) {
@@ -123,7 +124,7 @@ func TestAWildcardSocketRepliesFromTheAddressThatWasAsked(t *testing.T) {
 		t.Run(tc.network+" "+tc.asked, func(t *testing.T) {
 			client := listen(t, "udp", tc.client)
 			ask := func(server net.PacketConn) *net.UDPAddr {
-				to := net.UDPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr(tc.asked), addrPort(server.LocalAddr()).Port()))
+				to := net.UDPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr(tc.asked), guard.AddrPort(server.LocalAddr()).Port()))
 				send(t, client, to, "question")
 				return to
 			}
@@ -145,7 +146,7 @@ func TestAWildcardSocketRepliesFromTheAddressThatWasAsked(t *testing.T) {
 			check(t, g.Update(Config{Sessions: &Sessions{UnverifiedIdle: patience}}))
 			ask(conn)
 			_, from = receive(t, conn)
-			must(conn.WriteToUDPAddrPort([]byte("answer"), addrPort(from)))
+			must(conn.WriteToUDPAddrPort([]byte("answer"), guard.AddrPort(from)))
 			answeredFrom(asked)
 
 			check(t, g.Update(Config{}))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/guard"
 	"github.com/weir/weir/keying"
 )
 
@@ -25,7 +26,7 @@ type table struct {
 	expiry
 
 	newcomers newcomers
-	ends      map[admission.Cause]uint64
+	ends      guard.Causes
 
 	// verifies says that the application is known to verify peers. For one that
 	// does not, unverified sessions are all there is, and their caps must hold.
@@ -230,14 +231,14 @@ func (t *table) prolong(s *session) {
 }
 
 // spend charges a write to its peer's session, and returns the address that
-// the peer expects it from. An answer to an untagged datagram is a stranger's.
-func (t *table) spend(peer netip.AddrPort, size int, untagged bool, now admission.Instant) (local netip.Addr, err error) {
+// the peer expects it from. The peer is trusted no further than atMost.
+func (t *table) spend(peer netip.AddrPort, size int, atMost standing, now admission.Instant) (local netip.Addr, err error) {
 	t.lock(now)
 	defer t.mu.Unlock()
 	var credit *int64
 	if s := t.live(t.peers[peer]); s != nil {
 		credit, local = &s.credit, s.local
-		if s.verified && !untagged {
+		if s.verified && atMost == proved {
 			return local, nil
 		}
 	} else if entry := t.newcomers.find(peer, t.now); entry != nil {
@@ -292,15 +293,6 @@ func (t *table) verify(peer netip.AddrPort, tag tag, entry *newcomer, now admiss
 		s.tag, t.tags[tag] = tag, s
 	}
 	return true, 0
-}
-
-func (t *table) describe(peer netip.AddrPort, now admission.Instant) (Session, bool) {
-	t.lock(now)
-	defer t.mu.Unlock()
-	if s := t.live(t.peers[peer]); s != nil {
-		return Session{s.verified, s.hint, s.value()}, true
-	}
-	return Session{}, false
 }
 
 // count lets go of the lock between sweeps, so that readers never wait long.

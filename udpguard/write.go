@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+
+	"github.com/weir/weir/internal/guard"
 )
 
 // WriteTo sends a datagram. With sessions on it fails with [ErrNoSession] or
@@ -12,9 +14,9 @@ import (
 func (c *Conn) WriteTo(b []byte, addr net.Addr) (int, error) {
 	udpAddr, _ := addr.(*net.UDPAddr)
 	if c.udp != nil && udpAddr != nil && udpAddr.IP != nil {
-		return c.send(b, addrPort(addr), localOf(udpAddr))
+		return c.send(b, guard.AddrPort(addr), localOf(udpAddr))
 	}
-	if _, err := c.permit(len(b), addrPort(addr)); err != nil {
+	if _, err := c.permit(len(b), guard.AddrPort(addr), proved); err != nil {
 		return 0, err
 	}
 	return c.pc.WriteTo(b, addr)
@@ -32,47 +34,34 @@ func (c *Conn) WriteMsgUDP(b, oob []byte, addr *net.UDPAddr) (n, oobn int, err e
 		return 0, 0, c.opError("write", errNotUDP)
 	}
 	c.warnOfQUIC(b)
-	if _, err := c.permit(len(b), addrPort(addr)); err != nil {
+	if _, err := c.permit(len(b), guard.AddrPort(addr), proved); err != nil {
 		return 0, 0, err
 	}
 	return c.udp.WriteMsgUDP(b, oob, addr)
 }
 
 // permit charges a write to the peer's session, if sessions are on, and returns
-// the address that the session sends to.
-func (c *Conn) permit(size int, peer netip.AddrPort) (local netip.Addr, err error) {
+// the address that the session sends to. The peer is trusted no further than atMost.
+func (c *Conn) permit(size int, peer netip.AddrPort, atMost standing) (local netip.Addr, err error) {
 	g := c.guard
 	if g.core.Rules.Load().config.Sessions == nil {
 		return local, nil
 	}
-	local, err = g.sessions.spend(peer, size, false, g.Gate().Now())
-	if err != nil {
-		return local, c.refuseWrite(err)
+	local, err = g.sessions.spend(peer, size, atMost, g.Gate().Now())
+	switch {
+	case err == nil:
+		return local, nil
+	case errors.Is(err, ErrNoSession):
+		g.refusedWrites.Count("no_session")
+	default:
+		g.refusedWrites.Count("amplification")
 	}
-	return local, nil
-}
-
-// permitUntagged charges an answer to a datagram that lacked its verified peer's
-// tag. Whoever forged that could otherwise aim unbounded answers at the peer.
-func (c *Conn) permitUntagged(size int, peer netip.AddrPort) error {
-	if _, err := c.guard.sessions.spend(peer, size, true, c.guard.Gate().Now()); err != nil {
-		return c.refuseWrite(err)
-	}
-	return nil
-}
-
-func (c *Conn) refuseWrite(err error) error {
-	if errors.Is(err, ErrNoSession) {
-		c.guard.writes.noSession.Add(1)
-	} else {
-		c.guard.writes.amplification.Add(1)
-	}
-	return c.opError("write", err)
+	return local, c.opError("write", err)
 }
 
 // send writes from local, or failing that from where the peer's session sends to.
 func (c *Conn) send(b []byte, peer netip.AddrPort, local netip.Addr) (int, error) {
-	known, err := c.permit(len(b), peer)
+	known, err := c.permit(len(b), peer, proved)
 	if err != nil {
 		return 0, err
 	}

@@ -1,16 +1,31 @@
 package guard
 
-import "github.com/weir/weir/admission"
+import (
+	"maps"
+	"sync"
 
-// AddCause returns counts, which may be nil, with n more for a cause. A cause
-// that has not occurred is left out.
-func AddCause(counts map[admission.Cause]uint64, cause admission.Cause, n uint64) map[admission.Cause]uint64 {
-	if n == 0 {
-		return counts
+	"github.com/weir/weir/admission"
+)
+
+// Causes counts events by their cause. The zero Causes is ready for concurrent use.
+type Causes struct {
+	mu     sync.Mutex
+	counts map[admission.Cause]uint64
+}
+
+// Count counts one event.
+func (c *Causes) Count(cause admission.Cause) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.counts == nil {
+		c.counts = map[admission.Cause]uint64{}
 	}
-	if counts == nil {
-		counts = map[admission.Cause]uint64{}
-	}
-	counts[cause] += n
-	return counts
+	c.counts[cause]++
+}
+
+// Read returns the counts of the causes that have occurred, or nil if none has.
+func (c *Causes) Read() map[admission.Cause]uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.counts)
 }

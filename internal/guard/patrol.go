@@ -11,34 +11,33 @@ import (
 // policy or the lists change, and otherwise each second, since nothing announces
 // a ban or a new country database. The zero Patrol is off. Its owner's lock must
 // guard it.
-type Patrol struct{ stop chan struct{} }
+type Patrol struct {
+	// Round ends the peers that the policy no longer wants.
+	Round func(policy *engine.Snapshot)
 
-// Patrolled is a guard's peers.
-type Patrolled interface {
-	// EndUnwelcome ends those that the policy no longer wants.
-	EndUnwelcome(policy *engine.Snapshot)
+	stop chan struct{}
 }
 
 // Set starts or stops the patrol's goroutine. It does not wait for a round to
 // finish, so a round may take the owner's lock.
-func (p *Patrol) Set(on bool, gate *admission.Gate, peers Patrolled) {
+func (p *Patrol) Set(on bool, gate *admission.Gate) {
 	switch running := p.stop != nil; {
 	case on && !running:
 		p.stop = make(chan struct{})
-		go patrol(p.stop, gate, peers)
+		go p.run(p.stop, gate)
 	case !on && running:
 		close(p.stop)
 		p.stop = nil
 	}
 }
 
-func patrol(stop <-chan struct{}, gate *admission.Gate, peers Patrolled) {
+func (p *Patrol) run(stop <-chan struct{}, gate *admission.Gate) {
 	current := func() *engine.Snapshot { return (*engine.Snapshot)(gate.Snapshot()) }
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for {
 		changed := current().Changed()
-		peers.EndUnwelcome(current())
+		p.Round(current())
 		select {
 		case <-changed:
 		case <-tick.C:

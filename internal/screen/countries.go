@@ -39,28 +39,31 @@ func (c *Countries) Any() bool { return len(c.Allow)+len(c.Deny) > 0 || c.DenyPr
 // Judge looks a client up. As with [Lists.Judge], an IPv4 client inside an IPv6
 // address can be denied for its country, but not allowed for it.
 func (c *Countries) Judge(geo Geo, addr netip.Addr) Result {
+	switch at := c.listing(geo, addr); {
+	case len(c.Allow) > 0 && !at.allowed:
+		return NotAllowed
+	case at.denied:
+		return Denied
+	}
+	return Pass
+}
+
+// A listing says which of the two lists has a client. Both or neither may.
+type listing struct{ allowed, denied bool }
+
+func (c *Countries) listing(geo Geo, addr netip.Addr) listing {
 	addr, origin := addr.Unmap().WithZone(""), keying.Origin(addr)
 	if !addr.IsValid() || addr.IsPrivate() || addr.IsLoopback() || addr.IsLinkLocalUnicast() {
-		return c.result(!c.DenyPrivate, c.DenyPrivate)
+		return listing{allowed: !c.DenyPrivate, denied: c.DenyPrivate}
 	}
 	code, loaded := geo.Country(origin)
 	switch {
 	case !loaded:
-		return c.result(false, true)
+		return listing{denied: true}
 	case code == "":
-		return c.result(!c.DenyUnknown, c.DenyUnknown)
+		return listing{allowed: !c.DenyUnknown, denied: c.DenyUnknown}
 	case origin != addr:
-		return c.result(!c.DenyUnknown, c.Deny[code])
+		return listing{allowed: !c.DenyUnknown, denied: c.Deny[code]}
 	}
-	return c.result(c.Allow[code], c.Deny[code])
-}
-
-func (c *Countries) result(allowed, denied bool) Result {
-	switch {
-	case len(c.Allow) > 0 && !allowed:
-		return NotAllowed
-	case denied:
-		return Denied
-	}
-	return Pass
+	return listing{allowed: c.Allow[code], denied: c.Deny[code]}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/internal/dnsstats"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/guard"
 	"github.com/weir/weir/internal/seclog"
 	"github.com/weir/weir/keying"
 	"github.com/weir/weir/udpguard"
@@ -43,18 +44,18 @@ type Limiter struct {
 
 const sessionsAreOn = "on, but DNS clients use a new port for each query, and answers outgrow the bound on amplification; turn them off"
 
-// New returns a limiter for a server whose queries guard admits. It shares the
+// New returns a limiter for a server whose queries g admits. It shares the
 // guard's clock and log, and only counts while the guard is in shadow mode.
 // The guard must have sessions off.
-func New(guard *udpguard.Guard, c Config) (*Limiter, error) {
-	if guard == nil {
+func New(g *udpguard.Guard, c Config) (*Limiter, error) {
+	if g == nil {
 		return nil, errors.New("dnslimit: the guard is nil; make one with udpguard.New")
 	}
 	var faults fault.List
-	if guard.Gate().Stats().MaxSessions > 0 {
+	if g.Gate().Stats().MaxSessions > 0 {
 		faults.Addf("sessions", sessionsAreOn)
 	}
-	l := &Limiter{guard: guard, seed: maphash.MakeSeed()}
+	l := &Limiter{guard: g, seed: maphash.MakeSeed()}
 	faults.Add("", l.Update(c))
 	if len(faults) > 0 {
 		return nil, faults.Err()
@@ -80,13 +81,7 @@ type conn struct {
 }
 
 func (c *conn) WriteTo(b []byte, addr net.Addr) (int, error) {
-	var client netip.AddrPort
-	if udp, ok := addr.(*net.UDPAddr); ok {
-		client = udp.AddrPort()
-	} else if addr != nil {
-		client, _ = netip.ParseAddrPort(addr.String())
-	}
-	if out := c.limiter.Limit(client.Addr(), b); out != nil {
+	if out := c.limiter.Limit(guard.AddrPort(addr).Addr(), b); out != nil {
 		if _, err := c.PacketConn.WriteTo(out, addr); err != nil {
 			c.limiter.warnOfSessions(err)
 			return 0, err
