@@ -72,9 +72,7 @@ func lendLists(f *File, last listSets, unclosed []string) *listLoan {
 			if set == nil {
 				set, faults = new(addrlist.Set), &loan.bad // the guard can still look for other faults
 			}
-			for _, err := range addrlist.Split(errs[name]) {
-				faults.Add(fmt.Sprintf("%s[%d]", setting.at, i), err)
-			}
+			faults.Add(fmt.Sprintf("%s[%d]", setting.at, i), errs[name])
 			loan.ends = append(loan.ends, addrlist.Lend(&names[i], set))
 		}
 	}

@@ -37,19 +37,18 @@ func meterPiece(limits []*engine.Limit) (size int) {
 	return size
 }
 
-// A flow is one direction of a metered connection. Its deadline ends a wait for
-// a limit, as it would a wait for the socket.
+// A flow is one direction of a connection. Its deadline ends a wait for a limit,
+// as it would a wait for the socket.
 type flow struct {
 	mu        sync.Mutex
 	deadline  time.Time
 	interrupt *time.Timer // of the wait in progress, or nil
 }
 
-type flows struct {
-	in, out flow
-
-	reading sync.Mutex
-	unpaid  int // bytes that were read, and whose wait a deadline cut short
+func (f *flow) isPastDeadline() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return !f.deadline.IsZero() && time.Until(f.deadline) <= 0
 }
 
 func (f *flow) setDeadline(t time.Time) {
@@ -103,26 +102,31 @@ func (c *conn) pay(op string, f *flow, n int) error {
 		err = ErrOverLimit
 		_ = c.end(cause{}, err) // the gate has counted it
 	}
+	return c.opError(op, err)
+}
+
+func (c *conn) opError(op string, err error) error {
 	return &net.OpError{Op: op, Net: c.LocalAddr().Network(), Source: c.LocalAddr(), Err: err}
 }
 
+func (c *conn) metered() bool { return c.rules.meterPiece > 0 }
+
 // readMetered pays for bytes once they have come, since only then is their number known.
 func (c *conn) readMetered(p []byte) (int, error) {
-	f := c.flows
-	f.reading.Lock()
-	defer f.reading.Unlock()
-	if f.unpaid > 0 {
-		if err := c.pay("read", &f.in, f.unpaid); err != nil {
+	c.metering.Lock()
+	defer c.metering.Unlock()
+	if c.unpaid > 0 {
+		if err := c.pay("read", &c.in, c.unpaid); err != nil {
 			return 0, err
 		}
-		f.unpaid = 0
+		c.unpaid = 0
 	}
 	n, err := c.read(p[:min(len(p), c.rules.meterPiece)])
 	if n == 0 {
 		return 0, err
 	}
-	if refusal := c.pay("read", &f.in, n); errors.Is(refusal, os.ErrDeadlineExceeded) {
-		f.unpaid = n
+	if refusal := c.pay("read", &c.in, n); errors.Is(refusal, os.ErrDeadlineExceeded) {
+		c.unpaid = n
 	} else if refusal != nil {
 		return 0, refusal
 	}

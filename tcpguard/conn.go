@@ -23,14 +23,16 @@ type conn struct {
 	remote net.Addr
 	local  net.Addr // from a PROXY header, or nil
 	hint   admission.Hint
-	flows  *flows // nil if no limit counts bytes
 
 	reading  sync.Mutex
 	unread   []byte      // taken from the socket, and still due to the application
 	buffered atomic.Bool // unread is not empty
-	deadline time.Time   // for reading unread; under reading
 	writing  sync.Mutex  // keeps a write whole that is sent in pieces
 	stall    stall
+
+	in, out  flow
+	metering sync.Mutex // held throughout a metered read
+	unpaid   int        // bytes that were read, and whose wait a deadline cut short
 
 	failed atomic.Bool // Fail has been called
 
@@ -48,9 +50,6 @@ type conn struct {
 func newConn(socket net.Conn, r *rules) *conn {
 	c := &conn{Conn: socket, rules: r, remote: ownAddr(socket)}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	if r.meterPiece > 0 {
-		c.flows = new(flows)
-	}
 	return c
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"net"
 	"os"
 	"time"
 
@@ -16,7 +15,7 @@ import (
 const piece = 256 << 10
 
 func (c *conn) Read(p []byte) (int, error) {
-	if c.flows != nil {
+	if c.metered() {
 		return c.readMetered(p)
 	}
 	return c.read(p)
@@ -39,8 +38,8 @@ func (c *conn) read(p []byte) (n int, err error) {
 func (c *conn) readUnread(p []byte) (int, error) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
-	if !c.deadline.IsZero() && time.Until(c.deadline) <= 0 {
-		return 0, &net.OpError{Op: "read", Net: c.LocalAddr().Network(), Source: c.LocalAddr(), Err: os.ErrDeadlineExceeded}
+	if c.in.isPastDeadline() {
+		return 0, c.opError("read", os.ErrDeadlineExceeded)
 	}
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
@@ -52,47 +51,30 @@ func (c *conn) readUnread(p []byte) (int, error) {
 }
 
 func (c *conn) SetDeadline(t time.Time) error {
-	c.noteDeadline(t)
-	c.noteWriteDeadline(t)
+	c.in.setDeadline(t)
+	c.out.setDeadline(t)
 	return c.Conn.SetDeadline(t)
 }
 
 func (c *conn) SetWriteDeadline(t time.Time) error {
-	c.noteWriteDeadline(t)
+	c.out.setDeadline(t)
 	return c.Conn.SetWriteDeadline(t)
 }
 
-func (c *conn) noteWriteDeadline(t time.Time) {
-	if c.flows != nil {
-		c.flows.out.setDeadline(t)
-	}
-}
-
 func (c *conn) SetReadDeadline(t time.Time) error {
-	c.noteDeadline(t)
+	c.in.setDeadline(t)
 	return c.Conn.SetReadDeadline(t)
 }
 
-func (c *conn) noteDeadline(t time.Time) {
-	if c.flows != nil {
-		c.flows.in.setDeadline(t)
-	}
-	if c.buffered.Load() {
-		c.reading.Lock()
-		defer c.reading.Unlock()
-		c.deadline = t
-	}
-}
-
 func (c *conn) Write(p []byte) (written int, err error) {
-	if !c.watched() && c.flows == nil {
+	if !c.watched() && !c.metered() {
 		return c.Conn.Write(p)
 	}
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	return piecewise.Write(p, cmp.Or(c.rules.meterPiece, piece), func(p []byte) (int, error) {
-		if c.flows != nil && len(p) > 0 {
-			if err := c.pay("write", &c.flows.out, len(p)); err != nil {
+		if c.metered() && len(p) > 0 {
+			if err := c.pay("write", &c.out, len(p)); err != nil {
 				return 0, err
 			}
 		}
@@ -106,7 +88,7 @@ func (c *conn) Write(p []byte) (written int, err error) {
 // ReadFrom keeps sendfile within reach of [io.Copy] and net/http.
 func (c *conn) ReadFrom(r io.Reader) (written int64, err error) {
 	socket, direct := c.Conn.(io.ReaderFrom)
-	direct = direct && c.flows == nil
+	direct = direct && !c.metered()
 	if direct && !c.watched() {
 		return socket.ReadFrom(r)
 	}

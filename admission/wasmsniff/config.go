@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/admission/wasmsniff/internal/meter"
+	"github.com/weir/weir/internal/wholefile"
 )
 
 const (
@@ -173,7 +173,7 @@ func (m *Module) read() (err error) {
 		return errors.New("set either File or Wasm")
 	}
 	if m.File != "" {
-		m.Wasm, err = readAtMost(m.File, maxModuleSize+1)
+		m.Wasm, err = wholefile.Read(m.File, maxModuleSize>>20)
 		if err != nil {
 			return err
 		}
@@ -185,17 +185,4 @@ func (m *Module) read() (err error) {
 		return fmt.Errorf("its Config has %d bytes: want at most %d", len(m.Config), maxConfigSize)
 	}
 	return nil
-}
-
-func readAtMost(path string, limit int64) ([]byte, error) {
-	// Opening a pipe would block.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%q is not a regular file", path)
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, limit))
 }

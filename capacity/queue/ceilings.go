@@ -3,8 +3,6 @@ package queue
 import (
 	"cmp"
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
 	"time"
 
@@ -17,7 +15,8 @@ const maxPayload = 64 << 20
 // Ceilings are the platform's bounds. Every field but Run is required. They are
 // kept in the database, so all instances apply the same ones.
 //
-// Lowering a ceiling ends no job: it takes hold as jobs come and go.
+// To change them, call [Open] with a higher Version. Lowering a ceiling ends no job:
+// it takes hold as jobs come and go.
 type Ceilings struct {
 	// Version starts at 1 and must be raised with every change. The highest
 	// wins, so an old instance that restarts cannot bring back old ceilings.
@@ -62,19 +61,6 @@ func (c Ceilings) validate() error {
 		return fmt.Errorf("queue: Ceilings.Run: %w", err)
 	}
 	return nil
-}
-
-// SetCeilings changes the ceilings for every instance. It fails if the database
-// holds a later version, or other values under the same one.
-func (q *Queue) SetCeilings(ctx context.Context, c Ceilings) error {
-	if err := c.validate(); err != nil {
-		return err
-	}
-	stored, err := q.offerCeilings(ctx, c)
-	if err == nil && stored > c.Version {
-		return fmt.Errorf("queue: Ceilings.Version: %d: the database has version %d; use a higher one", c.Version, stored)
-	}
-	return err
 }
 
 // offerCeilings stores c if it is the latest, and returns the version in force.
@@ -166,10 +152,10 @@ func (q *Queue) Tenant(ctx context.Context, tenant string) (status TenantStatus,
 
 func (s *session) tenant(name string) (t TenantStatus, braked bool, err error) {
 	var runLimits storedLimits
-	err = s.tx.Row(`SELECT running, queued, max_running, max_queued, max_wait_ns, max_payload, run_limits, braked
+	err = s.tx.RowIfAny(`SELECT running, queued, max_running, max_queued, max_wait_ns, max_payload, run_limits, braked
 		FROM weir_queue_tenants WHERE tenant = $1`, name).
 		Scan(&t.Running, &t.Queued, &t.Ceilings.Running, &t.Ceilings.Queued, &t.Ceilings.Wait, &t.Ceilings.Payload, &runLimits, &braked)
-	if err == nil || errors.Is(err, sql.ErrNoRows) {
+	if err == nil {
 		t.Ceilings.Run, err = runLimits.load()
 	}
 	t.Ceilings.Running = min(cmp.Or(t.Ceilings.Running, s.ceilings.TenantRunning), s.ceilings.TenantRunning)

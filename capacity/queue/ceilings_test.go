@@ -125,7 +125,7 @@ func TestRunBudgetsAreVersionedAndCanOnlyBeLowered(t *testing.T) {
 			"Memory":            func(c *Config) { c.Ceilings.Run = turns(1) },
 			"Worker.Limits":     func(c *Config) { c.Ceilings.Run = &run.Limits{Cgroup: "/x"} },
 		} {
-			if err := q.SetCeilings(ctx, testConfig(edit).Ceilings); err == nil || !strings.Contains(err.Error(), want) {
+			if _, err := Open(ctx, q.db, testConfig(edit)); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("want an error with %q, got %v", want, err)
 			}
 		}

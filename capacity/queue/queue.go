@@ -37,6 +37,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/capacity/internal/sqlstore"
 )
@@ -131,7 +133,8 @@ type Queue struct {
 	store  *sqlstore.Store
 	brake  *admission.Brake
 
-	caller, writer turnstile // entered in this order; see change and write
+	// First-come locks that a context can give up on, taken in this order; see change and write.
+	caller, writer *semaphore.Weighted
 
 	// These spare this instance's own loops the wait for their next poll.
 	changed, ended signal
@@ -147,7 +150,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{config: config, caller: make(turnstile, 1), writer: make(turnstile, 1)}
+	q := &Queue{config: config, caller: semaphore.NewWeighted(1), writer: semaphore.NewWeighted(1)}
 	q.store, err = sqlstore.Open(ctx, db, schema)
 	if err != nil {
 		return nil, fmt.Errorf("queue: %w", err)
@@ -166,20 +169,6 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Queue, error) {
 	}
 	return q, nil
 }
-
-// A turnstile is a first-come mutex that a context can give up on.
-type turnstile chan struct{}
-
-func (t turnstile) enter(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turnstile) leave() { <-t }
 
 // A signal wakes every goroutine that is waiting for it.
 type signal struct{ next atomic.Pointer[chan struct{}] }

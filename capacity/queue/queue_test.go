@@ -47,15 +47,10 @@ func TestTheLatestCeilingsWin(t *testing.T) {
 		if c, err := restarted.Ceilings(t.Context()); err != nil || c.Version != 2 || c.Running != 1 {
 			t.Fatalf("got %+v, %v", c, err)
 		}
-		if restarted.SetCeilings(t.Context(), testConfig().Ceilings) == nil {
-			t.Error("SetCeilings accepted an old version")
-		}
 		first, second := old.submit("a", ""), old.submit("b", "")
 		old.wantStart(first)
 		old.wantNoStart()
-		wider := testConfig().Ceilings
-		wider.Version = 3
-		restarted.must(restarted.SetCeilings(t.Context(), wider))
+		open(t, d, func(c *Config) { c.Ceilings.Version = 3 })
 		if got := old.wantStart(second).CeilingsVersion; got != 2 {
 			t.Errorf("accepted under version %d, want 2", got)
 		}

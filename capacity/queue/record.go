@@ -108,12 +108,9 @@ func (s *session) save(r *record) error {
 	return err
 }
 
+// loadPayload finds no row for an empty payload.
 func (s *session) loadPayload(r *record) error {
-	err := s.tx.Row(`SELECT payload FROM weir_queue_payloads WHERE id = $1`, r.ID).Scan(&r.Payload)
-	if errors.Is(err, sql.ErrNoRows) {
-		return nil // an empty payload has no row
-	}
-	return err
+	return s.tx.RowIfAny(`SELECT payload FROM weir_queue_payloads WHERE id = $1`, r.ID).Scan(&r.Payload)
 }
 
 func micros(t time.Time) int64 {

@@ -59,10 +59,10 @@ func (q *Queue) begin(tx *sqlstore.Tx) (*session, error) {
 func (q *Queue) write(ctx context.Context, fn func(*session) error) error {
 	// One transaction at a time waits for the lock, so an instance that freezes
 	// holds the others up only once.
-	if err := q.writer.enter(ctx); err != nil {
+	if err := q.writer.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer q.writer.leave()
+	defer q.writer.Release(1)
 	// A connection that hangs is given up while the leases can still be saved.
 	ctx, cancel := context.WithTimeout(ctx, max(q.config.Lease/3, 10*time.Second))
 	defer cancel()
@@ -100,10 +100,10 @@ func (q *Queue) write(ctx context.Context, fn func(*session) error) error {
 // Callers line up here first, so that a burst of them cannot keep a worker from
 // renewing its leases.
 func (q *Queue) change(ctx context.Context, fn func(*session) error) error {
-	if err := q.caller.enter(ctx); err != nil {
+	if err := q.caller.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer q.caller.leave()
+	defer q.caller.Release(1)
 	defer q.changed.raise()
 	return q.write(ctx, fn)
 }

@@ -2,8 +2,6 @@ package queue
 
 import (
 	"cmp"
-	"database/sql"
-	"errors"
 	"time"
 
 	"github.com/weir/weir/capacity/internal/saturate"
@@ -37,11 +35,8 @@ type tenantWait struct {
 }
 
 func (s *session) tenantWait(tenant string) (w tenantWait, err error) {
-	err = s.tx.Row(`SELECT clock_stopped, clock_lost, max_wait_ns FROM weir_queue_tenants WHERE tenant = $1`, tenant).
+	err = s.tx.RowIfAny(`SELECT clock_stopped, clock_lost, max_wait_ns FROM weir_queue_tenants WHERE tenant = $1`, tenant).
 		Scan(&w.clock.stopped, &w.clock.lost, &w.limit)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = nil
-	}
 	w.limit, w.now = saturate.Lower(s.ceilings.Wait, w.limit), w.clock.read(s.clock.read(micros(s.now)))
 	return w, err
 }

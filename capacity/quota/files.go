@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"database/sql"
 	"errors"
 	"io/fs"
 	"maps"
@@ -153,14 +152,13 @@ func (l *Ledger) Sweep(ctx context.Context, dir string, age time.Duration) error
 		var scope Scope
 		var id string
 		err := l.store.Read(ctx, func(tx *sqlstore.Tx) error {
-			return tx.Row(`SELECT tenant, project, id FROM weir_quota_files WHERE pending AND stage = $1`, stage).
+			return tx.RowIfAny(`SELECT tenant, project, id FROM weir_quota_files WHERE pending AND stage = $1`, stage).
 				Scan(&scope.Tenant, &scope.Project, &id)
 		})
-		switch {
-		case errors.Is(err, sql.ErrNoRows):
-		case err != nil:
+		if err != nil {
 			return wrap(err)
-		default:
+		}
+		if id != "" {
 			if _, err := l.settle(ctx, scope, id, dest, stage); err != nil {
 				return err
 			}
@@ -199,11 +197,8 @@ type itemFiles struct {
 
 func findFiles(tx *sqlstore.Tx, scope Scope, id string) (f itemFiles, err error) {
 	var names string
-	err = tx.Row(`SELECT names, stage, pending FROM weir_quota_files`+whereItem, scope.Tenant, scope.Project, id).
+	err = tx.RowIfAny(`SELECT names, stage, pending FROM weir_quota_files`+whereItem, scope.Tenant, scope.Project, id).
 		Scan(&names, &f.stage, &f.pending)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = nil
-	}
 	if names != "" {
 		f.names = strings.Split(names, "/")
 	}

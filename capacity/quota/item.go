@@ -132,12 +132,8 @@ func (l *Ledger) Items(ctx context.Context, scope Scope, after string) ([]Item, 
 	if err := cmp.Or(scope.check(), sqlstore.CheckText("the item's ID", after, maxID)); err != nil {
 		return nil, invalid("%w", err)
 	}
-	var holdings []holding
-	err := l.store.Read(ctx, func(tx *sqlstore.Tx) (err error) {
-		holdings, err = sqlstore.Collect(tx, scanHolding, `SELECT id, resource, amount FROM weir_quota_item
-			WHERE tenant = $1 AND project = $2 AND id > $3 ORDER BY id`, scope.Tenant, scope.Project, after)
-		return err
-	})
+	holdings, err := sqlstore.Select(ctx, l.store, scanHolding, `SELECT id, resource, amount FROM weir_quota_item
+		WHERE tenant = $1 AND project = $2 AND id > $3 ORDER BY id`, scope.Tenant, scope.Project, after)
 	if err != nil {
 		return nil, wrap(err)
 	}

@@ -182,7 +182,8 @@ func (l *Ledger) checkResource(resource Resource) error {
 
 // standing returns one level's use and its own ceiling, which may be Unlimited.
 func (l *Ledger) standing(tx *sqlstore.Tx, level Scope, resource Resource) (used, ceiling int64, err error) {
-	platform, err := l.platformCeiling(tx, resource)
+	platform := l.platform[resource] // unless one is stored
+	err = tx.RowIfAny(`SELECT tenant, project FROM weir_quota_platform WHERE resource = $1`, string(resource)).Scan(&platform.Tenant, &platform.Project)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -191,11 +192,8 @@ func (l *Ledger) standing(tx *sqlstore.Tx, level Scope, resource Resource) (used
 		ceiling = cmp.Or(platform.Project, Unlimited)
 	}
 	var own sql.NullInt64
-	err = tx.Row(`SELECT used, ceiling FROM weir_quota_scope WHERE tenant = $1 AND project = $2 AND resource = $3`,
+	err = tx.RowIfAny(`SELECT used, ceiling FROM weir_quota_scope WHERE tenant = $1 AND project = $2 AND resource = $3`,
 		level.Tenant, level.Project, string(resource)).Scan(&used, &own)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = nil
-	}
 	if own.Valid {
 		ceiling = lower(ceiling, own.Int64)
 	}

@@ -27,12 +27,6 @@ type Limits struct {
 	Links LinkPolicy
 }
 
-func (l Limits) withDefaults() Limits {
-	l.FileBytes = cmp.Or(l.FileBytes, 100<<20)
-	l.Files, l.Depth = cmp.Or(l.Files, 10_000), cmp.Or(l.Depth, 32)
-	return l
-}
-
 // A LinkPolicy says what extraction does with links.
 type LinkPolicy int
 
@@ -55,7 +49,6 @@ type bounds struct {
 
 func (l Limits) bounds() (bounds, error) {
 	var err error
-	l = l.withDefaults()
 	resolve := func(name string, value int64) int64 {
 		if value < Unlimited {
 			err = fmt.Errorf("quota: Limits.%s: %d: want a positive value or quota.Unlimited", name, value)
@@ -63,10 +56,10 @@ func (l Limits) bounds() (bounds, error) {
 		return bound(value)
 	}
 	b := bounds{
-		fileBytes:  resolve("FileBytes", l.FileBytes),
+		fileBytes:  resolve("FileBytes", cmp.Or(l.FileBytes, 100<<20)),
 		totalBytes: resolve("TotalBytes", l.TotalBytes),
-		files:      resolve("Files", int64(l.Files)),
-		depth:      resolve("Depth", int64(l.Depth)),
+		files:      resolve("Files", int64(cmp.Or(l.Files, 10_000))),
+		depth:      resolve("Depth", int64(cmp.Or(l.Depth, 32))),
 		links:      l.Links,
 	}
 	if l.Links < RefuseLinks || l.Links > KeepLinks {

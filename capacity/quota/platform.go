@@ -3,7 +3,6 @@ package quota
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"maps"
 
@@ -62,13 +61,4 @@ func supersede(tx *sqlstore.Tx, version int, platform Ceilings) error {
 		_, err = tx.Exec(`DELETE FROM weir_quota_platform WHERE version <> $1`, unversioned)
 	}
 	return err
-}
-
-// platformCeiling returns the stored ceiling of a resource, or else the ledger's own.
-func (l *Ledger) platformCeiling(tx *sqlstore.Tx, resource Resource) (c Ceiling, err error) {
-	err = tx.Row(`SELECT tenant, project FROM weir_quota_platform WHERE resource = $1`, string(resource)).Scan(&c.Tenant, &c.Project)
-	if errors.Is(err, sql.ErrNoRows) {
-		return l.platform[resource], nil
-	}
-	return c, err
 }

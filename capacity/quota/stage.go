@@ -179,7 +179,7 @@ func sweep(dir string, age time.Duration, remove func(dest *os.Root, stage strin
 	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
-		return fmt.Errorf("quota: %w", err)
+		return wrap(err)
 	}
 	defer root.Close()
 	entries, err := fs.ReadDir(root.FS(), ".")

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -103,14 +102,14 @@ func begin(dir string, b bounds) (t *Transfer, err error) {
 	t = &Transfer{bounds: b, stageName: stagePrefix + rand.Text(), folders: map[string]bool{".": true}}
 	t.dest, err = os.OpenRoot(dir)
 	if err != nil {
-		return nil, fmt.Errorf("quota: %w", err)
+		return nil, wrap(err)
 	}
 	err = t.dest.Mkdir(t.stageName, 0o700)
 	if err == nil {
 		t.stage, err = t.dest.OpenRoot(t.stageName)
 	}
 	if err != nil {
-		return nil, t.check(fmt.Errorf("quota: %w", err))
+		return nil, t.check(wrap(err))
 	}
 	return t, nil
 }
@@ -294,19 +293,15 @@ func (t *Transfer) addCopy(ctx context.Context, name string, e entry) error {
 	}
 	original, err := t.stage.Open(target)
 	if err != nil {
-		return fmt.Errorf("quota: %w", err)
+		return wrap(err)
 	}
 	defer original.Close()
 	return t.addFile(ctx, name, entry{mode: info.Mode(), size: info.Size(), content: original})
 }
 
 func createError(name string, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, fs.ErrExist):
+	if errors.Is(err, fs.ErrExist) {
 		return invalid("name %.80q: %w; rename one of them", name, fs.ErrExist)
-	default:
-		return fmt.Errorf("quota: %w", err)
 	}
+	return wrap(err)
 }

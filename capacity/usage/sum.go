@@ -76,11 +76,7 @@ func (l *Ledger) Sum(ctx context.Context, q Query) ([]Total, error) {
 		return t, err
 	}
 	query, args := q.sql(by)
-	var totals []Total
-	err := l.store.Read(ctx, func(tx *sqlstore.Tx) (err error) {
-		totals, err = sqlstore.Collect(tx, scan, query, args...)
-		return err
-	})
+	totals, err := sqlstore.Select(ctx, l.store, scan, query, args...)
 	if len(totals) > maxTotals {
 		return nil, ErrTooMany
 	}

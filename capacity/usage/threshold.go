@@ -223,14 +223,9 @@ func (l *Ledger) PlatformThresholds(ctx context.Context) ([]Threshold, error) {
 }
 
 func (l *Ledger) thresholdsOf(ctx context.Context, owner string) ([]Threshold, error) {
-	var stored []storedThreshold
-	err := l.store.Read(ctx, func(tx *sqlstore.Tx) (err error) {
-		stored, err = findThresholds(tx, `owner = $1`, owner)
-		return err
-	})
-	var thresholds []Threshold
-	for _, t := range stored {
-		thresholds = append(thresholds, t.Threshold)
-	}
+	thresholds, err := sqlstore.Select(ctx, l.store, func(row sqlstore.Scanner) (t Threshold, err error) {
+		err = t.scan(row)
+		return t, err
+	}, `SELECT `+thresholdColumns+` FROM weir_usage_threshold WHERE owner = $1 ORDER BY id`, owner)
 	return thresholds, wrap(err)
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/internal/wholefile"
 )
 
@@ -30,7 +31,7 @@ type Part struct {
 }
 
 // ReadFile reads the list file with a name that [ParseName] takes. Its error
-// joins one error for each bad line, up to ten.
+// has one fault for each bad line, up to ten.
 func ReadFile(name string) (File, error) {
 	n := ParseName(name)
 	if err := n.check(); err != nil {
@@ -38,9 +39,9 @@ func ReadFile(name string) (File, error) {
 	}
 	var file File
 	err := wholefile.Stream(n.Path, maxFileMiB, func(r io.Reader) error {
-		var errs []error
-		file, errs = readFile(n, r, maxEntries)
-		return errors.Join(errs...)
+		var faults fault.List
+		file, faults = readFile(n, r, maxEntries)
+		return faults.Err()
 	})
 	if errors.Is(err, fs.ErrNotExist) && strings.Contains(filepath.Base(n.Path), "#") {
 		err = fmt.Errorf("%w; the options after a path are #select=KEY, #select=KEY:VALUE and #may_be_empty", err)
@@ -51,10 +52,10 @@ func ReadFile(name string) (File, error) {
 // A reader reads one list file.
 type reader struct {
 	*scanner
-	name Name
-	list builder
-	seen int // entries, selected or not
-	errs []error
+	name   Name
+	list   builder
+	seen   int // entries, selected or not
+	faults fault.List
 
 	table table
 	json  survey
@@ -62,9 +63,9 @@ type reader struct {
 
 // readFile decides the format line by line, so that joined downloads load: a line
 // starts either a JSON value, which may run on, or is a row with an entry first.
-func readFile(name Name, from io.Reader, limit int) (File, []error) {
+func readFile(name Name, from io.Reader, limit int) (File, fault.List) {
 	r := &reader{scanner: newScanner(from), name: name, list: builder{limit: limit}}
-	for more := true; more && len(r.errs) < maxErrors && r.seen <= limit && r.skipBlanks(); {
+	for more := true; more && len(r.faults) < maxErrors && r.seen <= limit && r.skipBlanks(); {
 		switch rest := r.rest(); {
 		case rest[0] == '<':
 			more = r.check(r.line(0), errors.New("this is HTML or XML, not a list; check the download's address and status"))
@@ -78,32 +79,33 @@ func readFile(name Name, from io.Reader, limit int) (File, []error) {
 		}
 	}
 	if r.err != nil && !errors.Is(r.err, io.EOF) {
-		return File{}, []error{fmt.Errorf("%s: %w", name.Path, r.err)}
+		return File{}, fault.List{{Problem: name.Path + ": " + r.err.Error()}}
 	}
 	var parts []Part
-	if r.errs == nil {
+	if r.faults == nil {
 		r.endTable()
 		parts = r.endJSON()
 	}
 	switch {
-	case r.errs != nil:
-		return File{}, r.errs
-	case r.list.added > 0 || name.MayBeEmpty:
+	case r.faults != nil:
+	case r.list.added > 0 || name.mayBeEmpty:
 		set := r.list.set()
 		if len(name.selectors) == 0 {
 			set.rented = r.json.rented
 		}
 		return File{set, parts}, nil
 	case r.seen > 0 && len(name.selectors) > 0:
-		return File{}, []error{fmt.Errorf("%s: #select matches none of its %d entries; check the key and the value%s", name.Path, r.seen, r.json.hint())}
+		r.faults.Addf("", "%s: #select matches none of its %d entries; check the key and the value%s", name.Path, r.seen, r.json.hint())
+	default:
+		r.faults.Addf("", "%s: no entries, as after a failed download; if it can have none, add #may_be_empty to its name in the policy", name.Path)
 	}
-	return File{}, []error{fmt.Errorf("%s: no entries, as after a failed download; if it can have none, add #may_be_empty to its name in the policy", name.Path)}
+	return File{}, r.faults
 }
 
 // check records err, if there is one, and reports whether all is well.
 func (r *reader) check(line int, err error) bool {
 	if err != nil {
-		r.errs = append(r.errs, fmt.Errorf("%s:%d: %w", r.name.Path, line, err))
+		r.faults.Addf("", "%s:%d: %v", r.name.Path, line, err)
 	}
 	return err == nil
 }

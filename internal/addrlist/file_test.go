@@ -2,7 +2,6 @@ package addrlist
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"net/netip"
@@ -18,9 +17,9 @@ import (
 )
 
 // read returns the sorted prefixes of a file named "f".
-func read(content string, limit int) (string, []error) { return readNamed("f", content, limit) }
+func read(content string, limit int) (string, fault.List) { return readNamed("f", content, limit) }
 
-func readNamed(name, content string, limit int) (string, []error) {
+func readNamed(name, content string, limit int) (string, fault.List) {
 	file, errs := readFile(ParseName(name), strings.NewReader(content), limit)
 	if errs != nil {
 		return "", errs
@@ -213,7 +212,7 @@ func TestAChunkMayEndAnywhere(t *testing.T) {
 func TestReadingStopsAfterTenBadLines(t *testing.T) {
 	_, errs := read(strings.Repeat("192.0.2.1\nbad\n", 50), maxEntries)
 	if len(errs) != 10 || !strings.HasPrefix(errs[9].Error(), "f:20: ") {
-		t.Errorf("got %v", errors.Join(errs...))
+		t.Errorf("got %v", errs.Err())
 	}
 }
 

@@ -40,9 +40,7 @@ func Load(setting string, entries []string, filesSetting string, files []string,
 		setting := fmt.Sprintf("%s[%d]", filesSetting, i)
 		switch set, err := borrowOrRead(&files[i]); {
 		case err != nil:
-			for _, err := range Split(err) {
-				faults.Add(setting, err)
-			}
+			faults.Add(setting, err)
 		case set.rented != "" && grants(filesSetting):
 			faults.Add(setting, errRented(files[i], set))
 		case len(entries) == 0 && len(files) == 1:
@@ -55,14 +53,6 @@ func Load(setting string, entries []string, filesSetting string, files []string,
 		}
 	}
 	return b.set()
-}
-
-// Split returns the errors that an error of [ReadFile] joins.
-func Split(err error) []error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		return joined.Unwrap()
-	}
-	return []error{err}
 }
 
 // LoadTrusted is [Load] for the peers that may speak for other clients, with any

@@ -15,9 +15,8 @@ const (
 // as in "ranges.json#select=service:CDN#may_be_empty".
 type Name struct {
 	Path       string
-	MayBeEmpty bool
-
-	selectors []selector // an entry must match all of them
+	mayBeEmpty bool
+	selectors  []selector // an entry must match all of them
 }
 
 // A selector matches the entries under a JSON key. With a value, it matches the
@@ -43,7 +42,7 @@ func ParseName(name string) Name {
 			key, value, hasValue := strings.Cut(text, ":")
 			n.selectors = append(n.selectors, selector{key, value, hasValue})
 		} else if option == optionEmpty {
-			n.MayBeEmpty = true
+			n.mayBeEmpty = true
 		} else {
 			return n
 		}

@@ -2,6 +2,7 @@ package addrlist
 
 import (
 	"encoding/binary"
+	"fmt"
 	"net/netip"
 	"sort"
 )
@@ -55,4 +56,18 @@ func address4(n uint32) netip.Addr {
 
 func address6(n uint128) netip.Addr {
 	return netip.AddrFrom16([16]byte(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, n.hi), n.lo)))
+}
+
+// Entries returns the set as ranges that [Load] reads.
+func (s *Set) Entries() (entries []string) {
+	if s == nil {
+		return nil
+	}
+	for _, r := range s.v4 {
+		entries = append(entries, fmt.Sprintf("%s-%s", address4(r.first), address4(r.last)))
+	}
+	for _, r := range s.v6 {
+		entries = append(entries, fmt.Sprintf("%s-%s", address6(r.first), address6(r.last)))
+	}
+	return entries
 }

@@ -10,8 +10,8 @@ import (
 // the server is told it exactly once when it does.
 
 const (
-	// ReceiptLife is how long the server must remember a holder's last op, beyond its lease.
-	ReceiptLife = time.Hour
+	// receiptLife is how long the server must remember a holder's last op, beyond its lease.
+	receiptLife = time.Hour
 
 	// longPeriod is the period beyond which a limit is a quota. An outage gives each
 	// instance the whole of a shorter limit, but only a ration of a quota.
@@ -169,7 +169,7 @@ func untracked(r *Request, err error) Answer {
 func (a *account) repeat(op *Op, now time.Duration) flight {
 	d := a.doubt
 	carries := d.tab.owed() > 0 || d.op.Return.Tokens > 0 || len(d.op.Late) > 0
-	if carries && now-d.sent > ReceiptLife { // the server may take it for a new one
+	if carries && now-d.sent > receiptLife { // the server may take it for a new one
 		a.ledger.lost.Add(1)
 		d.op.Return, d.op.Late = Refund{}, nil
 		if d.tab != nil {

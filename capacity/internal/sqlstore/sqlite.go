@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"sync"
 	"weak"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // A deferred transaction that reads and then writes can fail halfway.
@@ -17,13 +19,13 @@ const beginSQLiteWrite = `BEGIN IMMEDIATE`
 // rather than poll against each other.
 var writers sync.Map
 
-func writerOf(db *sql.DB) chan struct{} {
+func writerOf(db *sql.DB) *semaphore.Weighted {
 	key := weak.Make(db)
-	turn, loaded := writers.LoadOrStore(key, make(chan struct{}, 1))
+	turn, loaded := writers.LoadOrStore(key, semaphore.NewWeighted(1))
 	if !loaded {
 		runtime.AddCleanup(db, func(key weak.Pointer[sql.DB]) { writers.Delete(key) }, key)
 	}
-	return turn.(chan struct{})
+	return turn.(*semaphore.Weighted)
 }
 
 // prepareSQLite refuses a database that the pool would split into several, and

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // A Dialect is a kind of database.
@@ -31,7 +33,7 @@ const patience = 30 * time.Second
 type Store struct {
 	db      *sql.DB
 	dialect Dialect
-	writer  chan struct{} // SQLite's one turn to write; nil on PostgreSQL
+	writer  *semaphore.Weighted // SQLite's one turn to write; nil on PostgreSQL
 }
 
 // Open finds out what kind of database db is and brings schema up to date in
@@ -57,9 +59,6 @@ func Open(ctx context.Context, db *sql.DB, schema Schema) (*Store, error) {
 	}
 	return s, nil
 }
-
-// Dialect reports which database s is on.
-func (s *Store) Dialect() Dialect { return s.dialect }
 
 func detect(ctx context.Context, db *sql.DB) (Dialect, error) {
 	// PostgreSQL is asked first because it would log a failed probe.
@@ -92,12 +91,10 @@ func (s *Store) Write(ctx context.Context, fn func(tx *Tx) error) error {
 	begin := `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'`
 	if s.dialect == SQLite {
 		begin = beginSQLiteWrite
-		select {
-		case s.writer <- struct{}{}:
-			defer func() { <-s.writer }()
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := s.writer.Acquire(ctx, 1); err != nil {
+			return err
 		}
+		defer s.writer.Release(1)
 	}
 	return retry(ctx, func() error { return s.transact(ctx, begin, fn) })
 }

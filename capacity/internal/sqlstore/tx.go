@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"hash/fnv"
 	"strings"
 )
@@ -124,6 +125,18 @@ type Scanner interface {
 	Scan(dest ...any) error
 }
 
+// RowIfAny is Row for a row that may be absent, and then scans nothing.
+func (tx *Tx) RowIfAny(query string, args ...any) Scanner { return rowIfAny{tx.Row(query, args...)} }
+
+type rowIfAny struct{ row *sql.Row }
+
+func (r rowIfAny) Scan(dest ...any) error {
+	if err := r.row.Scan(dest...); !errors.Is(err, sql.ErrNoRows) {
+		return err
+	}
+	return nil
+}
+
 // Collect runs a query and returns what scan makes of each row.
 func Collect[T any](tx *Tx, scan func(Scanner) (T, error), query string, args ...any) ([]T, error) {
 	rows, err := tx.conn.QueryContext(tx.ctx, tx.bind(query), args...)
@@ -140,6 +153,15 @@ func Collect[T any](tx *Tx, scan func(Scanner) (T, error), query string, args ..
 		all = append(all, v)
 	}
 	return all, rows.Err()
+}
+
+// Select is [Collect] in a read transaction of its own.
+func Select[T any](ctx context.Context, s *Store, scan func(Scanner) (T, error), query string, args ...any) (all []T, err error) {
+	err = s.Read(ctx, func(tx *Tx) error {
+		all, err = Collect(tx, scan, query, args...)
+		return err
+	})
+	return all, err
 }
 
 // Lock makes a write transaction wait for every other that has locked the same

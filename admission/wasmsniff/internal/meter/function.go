@@ -83,7 +83,7 @@ func (m *module) rewriteFunction(body []byte, params uint32) ([]byte, error) {
 		return nil, err
 	}
 
-	entry := appendSpend(nil, f.stackGlobal(), i64Const(max(f.frame, Stack/MaxDepth)))
+	entry := appendSpend(nil, f.stackGlobal(), i64Const(max(f.frame, Stack/maxDepth)))
 	entry = appendOp(appendOp(entry, opGlobalGet, f.stackGlobal()), opLocalSet, f.stackLocal())
 	return slices.Concat(declared, entry, f.out), nil
 }

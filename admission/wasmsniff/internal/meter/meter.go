@@ -42,10 +42,10 @@ const (
 	PageSize = 64 << 10
 	// Stack is a call's stack, in 8-byte slots.
 	Stack = 1 << 21
-	// MaxDepth is how deep calls can nest, however small their frames are.
-	MaxDepth = 1024
-	// MaxElements bounds the elements of all of a module's tables together.
-	MaxElements = 10_000
+	// maxDepth is how deep calls can nest, however small their frames are.
+	maxDepth = 1024
+	// maxElements bounds the elements of all of a module's tables together.
+	maxElements = 10_000
 )
 
 // These bound what it costs to compile a module and to make an instance.

@@ -73,13 +73,13 @@ func (*module) tableSection(r *reader) []byte {
 		t.initial, t.greatest = r.limits()
 		total += uint64(t.initial)
 	}
-	if total > MaxElements {
-		r.failf("%d table elements: the limit is %d", total, MaxElements)
+	if total > maxElements {
+		r.failf("%d table elements: the limit is %d", total, maxElements)
 		return nil
 	}
 	out := appendU32(nil, uint32(len(tables)))
 	for _, t := range tables {
-		share := uint32(MaxElements-total) / uint32(len(tables))
+		share := uint32(maxElements-total) / uint32(len(tables))
 		out = appendLimits(append(out, t.refType), t.initial, min(t.greatest, t.initial+share))
 	}
 	return out
@@ -172,10 +172,10 @@ func (*module) elementSection(r *reader) []byte {
 		default:
 			r.byte()
 		}
-		n := r.count("elements", MaxElements)
+		n := r.count("elements", maxElements)
 		total += n
-		if total > MaxElements {
-			r.failf("%d elements: the limit is %d", total, MaxElements)
+		if total > maxElements {
+			r.failf("%d elements: the limit is %d", total, maxElements)
 		}
 		for range n {
 			if flags&expressions != 0 {
