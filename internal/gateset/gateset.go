@@ -4,6 +4,7 @@ package gateset
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/weir/weir/admission"
 )
@@ -38,4 +39,16 @@ func Limits(g *admission.Gate) map[string]admission.Limit {
 		}
 	}
 	return limits
+}
+
+// Identities returns the names of all the identities in some keys.
+func Identities(keys ...admission.By) (names []string) {
+	for _, by := range keys {
+		for part := range strings.SplitSeq(string(by), "+") {
+			if name := admission.By(part).Identity(); name != "" {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
 }

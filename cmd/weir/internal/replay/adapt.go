@@ -90,7 +90,7 @@ func namesHost(pattern string) bool {
 
 // caveats says what the logs themselves could not show.
 func (p *player) caveats(limits []admission.Limit) (notes []string) {
-	r, seen := &p.report, p.seen
+	r, seen, header := &p.report, p.seen, p.proxies.Header()
 	note := func(applies bool, format string, args ...any) {
 		if applies {
 			notes = append(notes, fmt.Sprintf(format, args...))
@@ -113,13 +113,13 @@ func (p *player) caveats(limits []admission.Limit) (notes []string) {
 		note(seen.noStatus > 0 && len(budgets) > 0, "%d requests have no status, and counted as successes for: %s.", seen.noStatus, strings.Join(budgets, ", "))
 	}
 	note(seen.proxyAsClient > 0, "%d requests came from a trusted proxy with no usable %s, so the proxy was taken for the client. "+
-		"Log that header, or name its field with --field forwarded=FIELD.", seen.proxyAsClient, p.header)
-	note(seen.headerIgnored > r.Requests/2, "Most requests have %s from a peer that is not trusted, so it was ignored. If those peers are proxies, list them in trusted_proxies.", p.header)
+		"Log that header, or name its field with --field forwarded=FIELD.", seen.proxyAsClient, header)
+	note(seen.headerIgnored > r.Requests/2, "Most requests have %s from a peer that is not trusted, so it was ignored. If those peers are proxies, list them in trusted_proxies.", header)
 	note(seen.coarse > r.Requests/2, "The log's times are whole seconds, so the requests of one second arrive at once, and a burst below the rate refuses too many.")
 	note(seen.untimed > 0 && seen.untimed == r.Requests, "Left out: concurrency caps, which need durations and times finer than a second.")
 	note(seen.untimed > 0 && seen.untimed < r.Requests, "%d requests have no duration or no time finer than a second, and held no slot of a concurrency cap.", seen.untimed)
 	note(seen.cutShort > 0, "%d requests were ended early, to keep at most %d in flight.", seen.cutShort, maxInFlight)
-	note(seen.private > r.Requests/2 && seen.headerIgnored+seen.proxyAsClient <= r.Requests/2, "Most requests come from private or local addresses. If those are proxies, list them in trusted_proxies and log %s.", p.header)
+	note(seen.private > r.Requests/2 && seen.headerIgnored+seen.proxyAsClient <= r.Requests/2, "Most requests come from private or local addresses. If those are proxies, list them in trusted_proxies and log %s.", header)
 	note(r.Requests > 0 && len(p.guardWide.clients.sample) < 1000 && !p.census.sampled(), "With fewer than 1,000 clients, 99.9%% means all of them, the worst included.")
 	note(p.census.sampled(), "There are too many clients to keep, so figures marked ~ come from a sample of them, and the highest peaks may be a little low.")
 	return notes

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/accesslog"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/gateset"
 )
 
 // identities gives the guard what a log has of the identities that it reads.
@@ -125,9 +126,9 @@ func (ids *identities) supply(e *accesslog.Entry, header http.Header) {
 	}
 }
 
-// logged reports whether any request had the named identity.
-func (ids *identities) logged(name string) bool {
-	return slices.ContainsFunc(ids.all, func(id *identity) bool { return id.name == name && id.requests > 0 })
+// unlogged reports whether no request had the named identity.
+func (ids *identities) unlogged(name string) bool {
+	return !slices.ContainsFunc(ids.all, func(id *identity) bool { return id.name == name && id.requests > 0 })
 }
 
 // notes says what became of each identity that has limits.
@@ -135,7 +136,7 @@ func (ids *identities) notes(limits []Limit, requests int64) (notes []string) {
 	for _, id := range ids.all {
 		var names []string
 		for _, l := range limits {
-			if l.By.Identity() == id.name {
+			if slices.Contains(gateset.Identities(l.By), id.name) {
 				names = append(names, l.Name)
 			}
 		}

@@ -72,3 +72,18 @@ func TestUnitsAndPlansAreNamed(t *testing.T) {
 	wantNote(t, r, "count something other than requests: calls")
 	wantNote(t, run(t, setup(t, keyed("path: org", "window: 1/m, plans: {pro: {window: 9/m}}")), log), "default terms: calls")
 }
+
+func TestALimitByTwoIdentitiesIsLeftOutUnlessTheLogHasBoth(t *testing.T) {
+	const limit = "limits: [{name: pair, by: identity.key+identity.org, window: 1/m}]"
+	log := strings.Repeat(with(`"http_x_api_key":"k",`, "GET /"), 3)
+	for sources, note := range map[string]string{
+		"key: {header: x-api-key}":                       "only the program knows identities: pair",
+		"key: {header: x-api-key}, org: {header: x-org}": "no line has the header X-Org: pair",
+	} {
+		r := run(t, setup(t, "identities: {"+sources+"}, "+limit), log)
+		if !r.Limits[0].LeftOut {
+			t.Errorf("%s: got %+v", sources, r.Limits[0])
+		}
+		wantNote(t, r, note)
+	}
+}

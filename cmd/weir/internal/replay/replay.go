@@ -34,8 +34,8 @@ type player struct {
 	guard      *httpguard.Guard
 	handler    http.Handler
 	identities *identities
-	header     string
-	proxies    *keying.Resolver // trusts the same peers as the guard, and reads probe
+	proxies    *keying.Resolver
+	trustsUnix bool
 	now        time.Time
 
 	current  *visit
@@ -81,7 +81,7 @@ func Run(setup Setup, logs ...accesslog.Log) (*Report, error) {
 		return nil, err
 	}
 	c.Identities = ids.sources(stream)
-	p := &player{header: resolver.Header(), identities: ids, routes: map[string]*route{}}
+	p := &player{proxies: resolver, trustsUnix: c.TrustUnixSocket, identities: ids, routes: map[string]*route{}}
 	if err := p.build(c, setup.Geo); err != nil {
 		return nil, err
 	}
@@ -115,12 +115,6 @@ func (p *player) playAll(stream *accesslog.Stream) error {
 
 // build makes the guard, and a place for the figures of each route.
 func (p *player) build(c httpguard.Config, geo admission.Geo) (err error) {
-	plain := c.Proxies
-	plain.ClientHeader, plain.ClientHeaderFormat, plain.ProxyHops = "", "", 0
-	p.proxies, err = keying.NewResolver(plain)
-	if err != nil {
-		return err
-	}
 	p.report.Reasons = map[string]int64{}
 	p.guardWide = &route{clients: p.census.add()}
 	for _, r := range append([]httpguard.Route{{}}, c.Routes...) {
@@ -159,14 +153,14 @@ func (p *player) play(e *accesslog.Entry) bool {
 		p.idle = append(p.idle, newVisit())
 	}
 	v := p.idle[len(p.idle)-1]
-	if !v.prepare(e, p.header) {
+	if !v.prepare(e, p.proxies.Header()) {
 		return false
 	}
 	p.now, p.current = e.Start, v
 	r := &v.request
 	p.identities.supply(e, r.Header)
 	rt, client := p.routes[p.guard.Match(r)], p.guard.Client(r)
-	p.inspect(e, r, client)
+	p.inspect(e, client)
 
 	// Times in whole seconds would make requests overlap that did not.
 	var lasts time.Duration
@@ -184,15 +178,9 @@ func (p *player) play(e *accesslog.Entry) bool {
 	return true
 }
 
-// probe is a client header that a resolver believes of any trusted peer.
-var (
-	probeClient = netip.MustParseAddr("192.0.2.0")
-	probe       = http.Header{"X-Forwarded-For": {probeClient.String()}}
-)
-
 // inspect counts what e lacks, and whether its peer was taken for the client
 // although it is, or seems to be, a proxy.
-func (p *player) inspect(e *accesslog.Entry, r *http.Request, client netip.Addr) {
+func (p *player) inspect(e *accesslog.Entry, client netip.Addr) {
 	if e.Status == 0 {
 		p.seen.noStatus++
 	}
@@ -205,10 +193,10 @@ func (p *player) inspect(e *accesslog.Entry, r *http.Request, client netip.Addr)
 	if !client.IsGlobalUnicast() || client.IsPrivate() {
 		p.seen.private++
 	}
-	if client != e.Peer.Unmap() || client == probeClient {
+	if client != e.Peer.Unmap() {
 		return
 	}
-	if believed, _ := p.proxies.Client(r.RemoteAddr, probe); believed == probeClient {
+	if p.proxies.Trusts(client) || p.trustsUnix && !client.IsValid() {
 		p.seen.proxyAsClient++
 	} else if e.Forwarded != "" && e.Forwarded != client.String() {
 		p.seen.headerIgnored++

@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/cmd/weir/internal/accesslog"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/gateset"
 )
 
 // A Report is the result of a replay. It names no client, except in the first
@@ -98,7 +99,7 @@ func (p *player) conclude(c httpguard.Config, stream *accesslog.Stream, notes []
 		onlyCap := l.Rate == budget.Rate{} && l.Window == budget.Rate{}
 		capLeftOut := l.Concurrency == noCap || p.seen.untimed == r.Requests
 		noVerdicts := l.Charge == admission.ChargeFailure && p.seen.noStatus == r.Requests
-		noIdentity := needsProgram(l, c.Identities) || l.By.Identity() != "" && !p.identities.logged(l.By.Identity())
+		noIdentity := needsProgram(l, c.Identities) || slices.ContainsFunc(gateset.Identities(l.By), p.identities.unlogged)
 		r.Limits[i] = Limit{l.Name, l.By, refused[l.Name], noIdentity || l.Unit != "" || onlyCap && capLeftOut || noVerdicts}
 	}
 	var doubts []string

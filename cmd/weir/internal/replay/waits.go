@@ -2,10 +2,12 @@ package replay
 
 import (
 	"math/big"
+	"slices"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/gateset"
 	"github.com/weir/weir/internal/tracker"
 )
 
@@ -16,11 +18,10 @@ const noCap = maxInFlight << 10
 // needsProgram reports whether l needs an identity that is not among those
 // that the guard reads itself.
 func needsProgram(l admission.Limit, read map[string]httpguard.Source) bool {
-	unknown := func(name string) bool {
+	return slices.ContainsFunc(gateset.Identities(l.By, l.ShareBy), func(name string) bool {
 		_, ok := read[name]
-		return name != "" && !ok
-	}
-	return unknown(l.By.Identity()) || unknown(l.ShareBy.Identity())
+		return !ok
+	})
 }
 
 // A waitRemover rewrites limits so that no request waits, which on the log's clock
