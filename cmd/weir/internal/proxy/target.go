@@ -66,5 +66,9 @@ func (t *Target) isListener(own *net.TCPAddr) bool {
 		ip = net.IPv4(127, 0, 0, 1)
 	}
 	sameHost := ip.Equal(own.IP) || ip.IsLoopback() && own.IP.IsUnspecified()
-	return sameHost && to.Port() == strconv.Itoa(own.Port)
+	usualPort := "80"
+	if t.Scheme == "https" {
+		usualPort = "443"
+	}
+	return t.Socket == "" && sameHost && cmp.Or(to.Port(), usualPort) == strconv.Itoa(own.Port)
 }
