@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -9,19 +8,15 @@ import (
 	"net/http"
 	"os"
 	"strings"
-	"sync"
 	"time"
 )
 
 // An accessLog has a line of JSON for each request that has ended. Its keys are
 // nginx's where it has one, so that weir replay and other tools know them.
 type accessLog struct {
-	path     string // empty for standard output
-	errorLog *log.Logger
-
-	mu   sync.Mutex
-	out  io.Writer
-	file *os.File // out, if the log has opened it
+	out  *log.Logger
+	path string   // or - for standard output
+	file *os.File // nil unless the log has opened one
 }
 
 type accessLine struct {
@@ -44,52 +39,28 @@ type accessLine struct {
 }
 
 func (s *Server) openAccessLog() error {
-	s.access = &accessLog{out: s.settings.Stdout, errorLog: s.errorLog}
-	if s.settings.AccessLog != "-" {
-		s.access.path = s.settings.AccessLog
-	}
-	s.closers = append(s.closers, func() { s.access.switchTo(nil) })
+	s.access = &accessLog{out: log.New(s.settings.Stdout, "", 0), path: s.settings.AccessLog}
+	s.closers = append(s.closers, func() {
+		s.access.out.SetOutput(io.Discard)
+		s.access.file.Close()
+	})
 	return s.access.reopen()
 }
 
 // reopen starts on whatever file now has the log's name, as after a rotation. If it
 // fails, the log stays where it was.
 func (l *accessLog) reopen() error {
-	if l == nil || l.path == "" {
+	if l == nil || l.path == "-" {
 		return nil
 	}
 	file, err := os.OpenFile(l.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640) //nolint:gosec // a log shipper may be in the group
 	if err != nil {
 		return fmt.Errorf("--access-log: %w", err)
 	}
-	l.switchTo(file)
+	l.out.SetOutput(file)
+	l.file.Close()
+	l.file = file
 	return nil
-}
-
-func (l *accessLog) switchTo(file *os.File) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.file != nil {
-		l.file.Close()
-	}
-	l.file, l.out = file, file
-	if file == nil {
-		l.out = io.Discard
-	}
-}
-
-func (l *accessLog) write(line *accessLine) {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(line) // it has only strings and finite numbers
-
-	l.mu.Lock()
-	_, err := l.out.Write(text.Bytes())
-	l.mu.Unlock()
-	if err != nil {
-		l.errorLog.Printf("the access log lost a line: %v", err)
-	}
 }
 
 // logAccess writes the line of r, which began at the given time and has had its reply.
@@ -108,5 +79,11 @@ func (s *Server) logAccess(r *http.Request, began time.Time, w *reply) {
 	if w.refusal != nil {
 		line.Refused, line.Limit = w.refusal.Reason.String(), w.refusal.Limit
 	}
-	s.access.write(&line)
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(&line) // it has only strings and finite numbers
+	if err := s.access.out.Output(0, text.String()); err != nil {
+		s.errorLog.Printf("the access log lost a line: %v", err)
+	}
 }

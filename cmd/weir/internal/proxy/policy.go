@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/admission"
@@ -13,6 +12,7 @@ import (
 	"github.com/weir/weir/config"
 	"github.com/weir/weir/httpguard"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/gateset"
 	"github.com/weir/weir/keying"
 	"github.com/weir/weir/tcpguard"
 )
@@ -155,7 +155,7 @@ func checkUpstreamTimeout(at string, d time.Duration, faults *fault.List) {
 
 func checkTCP(c tcpguard.Config, faults *fault.List) {
 	for i, l := range c.Limits {
-		if strings.Contains(string(l.By+l.ShareBy), "identity.") || l.Charge == admission.ChargeFailure {
+		if gateset.Identities(l.By, l.ShareBy) != nil || l.Charge == admission.ChargeFailure {
 			faults.Addf(fmt.Sprintf("tcp.limits[%d]", i), "only Go code can give a connection an identity or a failure; move the limit to the http section")
 		}
 	}
@@ -180,10 +180,9 @@ func checkLimits(at string, limits []admission.Limit, c httpguard.Config, faults
 }
 
 func checkIdentities(at string, by admission.By, c httpguard.Config, faults *fault.List) {
-	for key := range strings.SplitSeq(string(by), "+") {
-		name := admission.By(strings.TrimSpace(key)).Identity()
-		if _, read := c.Identities[name]; name != "" && !read {
-			faults.Addf(at, "%.64q: only Go code could supply this identity; say under identities where a request has it, such as {header: X-Api-Key}", key)
+	for _, name := range gateset.Identities(by) {
+		if _, read := c.Identities[name]; !read {
+			faults.Addf(at, "%.64q: only Go code could supply this identity; say under identities where a request has it, such as {header: X-Api-Key}", admission.ByIdentity(name))
 		}
 	}
 }

@@ -144,11 +144,12 @@ func Listen(settings Settings) (_ *Server, err error) {
 
 // newGuards makes guards that have no policy yet. It adds what they read to files.
 func (s *Server) newGuards(networks *admin.Networks, files map[string]func() error) (err error) {
-	state, err := s.keepState()
+	state, err := s.openState()
 	if err != nil {
 		return err
 	}
-	options := []admission.Option{admission.WithLogger(s.settings.Logger), state}
+	s.closers = append(s.closers, func() { s.lastSave = state.Close() })
+	options := []admission.Option{admission.WithLogger(s.settings.Logger), admission.WithState(state)}
 	if s.settings.Geo != "" {
 		db, err := geo.Open(s.settings.Geo)
 		if err != nil {

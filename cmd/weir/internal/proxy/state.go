@@ -61,13 +61,3 @@ func stateDirectory() (string, error) {
 	home, err := os.UserHomeDir()
 	return filepath.Join(home, ".local", "state", "weir"), err
 }
-
-// keepState returns the option that keeps a gate's state until the server closes.
-func (s *Server) keepState() (admission.Option, error) {
-	state, err := s.openState()
-	if err != nil {
-		return nil, err
-	}
-	s.closers = append(s.closers, func() { s.lastSave = state.Close() })
-	return admission.WithState(state), nil
-}

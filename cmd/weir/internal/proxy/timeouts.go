@@ -69,16 +69,7 @@ func (d *watchdog) start(limit time.Duration, giveUp func()) {
 	d.limit, d.timer = limit, time.AfterFunc(limit, giveUp)
 }
 
-// allow gives the upstream this long from now.
-func (d *watchdog) allow(wait time.Duration) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if !d.ended {
-		d.timer.Reset(wait)
-	}
-}
-
-// allowForBody is allow, but leaves alone a clock that runs from a hang-up.
+// allowForBody gives the upstream this long from now, unless the clock runs from a hang-up.
 func (d *watchdog) allowForBody(wait time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -87,10 +78,7 @@ func (d *watchdog) allowForBody(wait time.Duration) {
 	}
 }
 
-// pause stops the clock for the header while the client is awaited, and resume starts it anew.
-func (d *watchdog) pause()  { d.allowForHeader(never) }
-func (d *watchdog) resume() { d.allowForHeader(d.limit) }
-
+// allowForHeader is allowForBody, until the response has begun.
 func (d *watchdog) allowForHeader(wait time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -107,9 +95,11 @@ func (d *watchdog) afterHangUp(client context.Context, wait time.Duration) {
 	}
 	d.unwatch = context.AfterFunc(client, func() {
 		d.mu.Lock()
+		defer d.mu.Unlock()
 		d.hungUp = true
-		d.mu.Unlock()
-		d.allow(wait)
+		if !d.ended {
+			d.timer.Reset(wait)
+		}
 	})
 }
 

@@ -148,8 +148,8 @@ func (x *exchange) end() {
 // isOverdue reports whether a gRPC call is past its deadline, at which a server resets it.
 func (x *exchange) isOverdue() bool { return !x.deadline.IsZero() && time.Now().After(x.deadline) }
 
-func (x *exchange) awaitClient()    { x.watchdog.pause() }
-func (x *exchange) resumeUpstream() { x.watchdog.resume() }
+func (x *exchange) awaitClient()    { x.watchdog.allowForHeader(never) }
+func (x *exchange) resumeUpstream() { x.watchdog.allowForHeader(x.watchdog.limit) }
 
 func (x *exchange) rewrite(p *httputil.ProxyRequest) {
 	*p.Out = *p.Out.WithContext(x.ctx)
