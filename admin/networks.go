@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"encoding/binary"
 	"hash/maphash"
 	"net/netip"
 	"slices"
@@ -45,7 +44,7 @@ type networkTable struct {
 type networkGroup struct {
 	mu     sync.Mutex
 	period int64
-	ids    [networkWays]networkID
+	ids    [networkWays]netip.Prefix
 	slots  [networkWays]networkSlot
 }
 
@@ -75,7 +74,7 @@ func (n *Networks) Observe(e admission.Event) {
 	if t == nil || !e.Network.IsValid() || e.Reason == admission.Braked {
 		return
 	}
-	id, period := identify(e.Network.Addr()), t.period()
+	id, period := networkOf(e.Network.Addr()), t.period()
 	g := &t.groups[maphash.Comparable(t.seed, id)%networkGroups]
 	g.mu.Lock()
 	g.age(period)
@@ -95,13 +94,13 @@ func (g *networkGroup) age(period int64) {
 		if s := &g.slots[i]; period == g.period+1 && s.current > 0 {
 			s.current, s.previous, s.inherited = 0, s.current, 0
 		} else {
-			g.ids[i], *s = 0, networkSlot{}
+			g.ids[i], *s = netip.Prefix{}, networkSlot{}
 		}
 	}
 	g.period = period
 }
 
-func (g *networkGroup) slot(id networkID) *networkSlot {
+func (g *networkGroup) slot(id netip.Prefix) *networkSlot {
 	if i := slices.Index(g.ids[:], id); i >= 0 {
 		return &g.slots[i]
 	}
@@ -134,8 +133,8 @@ func (n *Networks) top(count int) []noisyNetwork {
 		g.mu.Lock()
 		g.age(period)
 		for j, s := range g.slots {
-			if g.ids[j] != 0 {
-				all = append(all, noisyNetwork{g.ids[j].prefix(), s.current + s.previous, s.gate, s.reason})
+			if g.ids[j].IsValid() {
+				all = append(all, noisyNetwork{g.ids[j], s.current + s.previous, s.gate, s.reason})
 			}
 		}
 		g.mu.Unlock()
@@ -146,31 +145,18 @@ func (n *Networks) top(count int) []noisyNetwork {
 	return all[:min(len(all), count)]
 }
 
-// A networkID is a /24 or a /48 in the high bits and its length in the low
-// byte. It has no room for anything finer, and is never zero.
-type networkID uint64
-
-func identify(addr netip.Addr) networkID {
-	b := addr.As16()
-	if addr.Is4() || addr.Is4In6() {
-		return networkID(binary.BigEndian.Uint32(b[12:])>>8)<<40 | 24
+// networkOf returns the /24 or the /48 of addr.
+func networkOf(addr netip.Addr) netip.Prefix {
+	if v4 := addr.Unmap(); v4.Is4() {
+		return netip.PrefixFrom(v4, 24).Masked()
 	}
-	return networkID(binary.BigEndian.Uint64(b[:8])>>16)<<16 | 48
-}
-
-func (id networkID) prefix() netip.Prefix {
-	var b [16]byte
-	binary.BigEndian.PutUint64(b[:], uint64(id)&^0xff)
-	if id&0xff == 24 {
-		return netip.PrefixFrom(netip.AddrFrom4([4]byte(b[:4])), 24)
-	}
-	return netip.PrefixFrom(netip.AddrFrom16(b), 48)
+	return netip.PrefixFrom(addr, 48).Masked()
 }
 
 // blur widens p to a /24 or a /48 if it is finer, so that it can be logged.
 func blur(p netip.Prefix) netip.Prefix {
 	// A 6to4 /48 would spell out a whole IPv4 address.
-	if wide := identify(keying.Origin(p.Addr())).prefix(); p.Bits() > wide.Bits() {
+	if wide := networkOf(keying.Origin(p.Addr())); p.Bits() > wide.Bits() {
 		return wide
 	}
 	return p
