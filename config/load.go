@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 	"strconv"
@@ -41,30 +40,9 @@ type File struct {
 	DNS dnslimit.Config `yaml:"dns"`
 }
 
-// A Fault is one thing wrong with a policy file. The error of [Load] and
-// [Parse] joins all of them, one on each line of its text.
-type Fault struct {
-	File    string
-	Line    int    // 0 for a fault of the whole file
-	Setting string // such as "http.limits[1].rate"; empty for a fault of syntax
-	Problem string // the value, what is wrong with it, and the remedy
-}
-
-// Error returns "FILE:LINE: SETTING: PROBLEM".
-func (f *Fault) Error() string {
-	where := f.File
-	if f.Line > 0 {
-		where += ":" + strconv.Itoa(f.Line)
-	}
-	if f.Setting != "" {
-		where += ": " + f.Setting
-	}
-	return where + ": " + f.Problem
-}
-
 // Load reads and checks a policy file of at most 1 MiB, in YAML or JSON, and the
 // list files that it names. Their paths are relative to the policy file, and
-// come back absolute.
+// come back absolute. The error has a line for each fault: FILE:LINE: SETTING: PROBLEM.
 func Load(path string) (File, error) { return Overrides{}.Load(path) }
 
 // Parse is [Load] for a file that has been read already, as by go:embed. name
@@ -89,18 +67,13 @@ func (o Overrides) parse(name string, data []byte, prepare func(*File) error) (F
 	if err != nil {
 		return File{}, err
 	}
-	d.File = o.Apply(d.File)
+	d.File = o.apply(d.File)
 	if prepare != nil {
 		d.report("", prepare(&d.File))
 	}
 	d.shareStateFile()
-	for _, s := range d.sections(Watched{}) {
-		_, err := s.prepare()
-		d.report(s.name, err)
-	}
-	_, err = d.prepareDNS(nil)
-	d.report("", err)
-	if err := d.err(); err != nil {
+	d.prepareGuards(Watched{}, d.report)
+	if err := d.doc.Err(); err != nil {
 		return File{}, err
 	}
 	return d.File, nil
@@ -109,29 +82,29 @@ func (o Overrides) parse(name string, data []byte, prepare func(*File) error) (F
 // A draft is a decoded file that may have faults.
 type draft struct {
 	File
-	name string
-	doc  *policyfile.Document
+	doc *policyfile.Document
 }
 
 // decode fails only if there is no sense in looking for more faults.
 func decode(name string, data []byte) (*draft, error) {
-	doc, syntax := policyfile.Parse(name, data)
-	if syntax != nil {
-		return nil, &Fault{name, syntax.Line, syntax.Setting, syntax.Problem}
+	doc, err := policyfile.Parse(name, data)
+	if err != nil {
+		return nil, err
 	}
 	text, line := doc.Top("version")
 	if n, err := strconv.ParseUint(text, 10, 63); err == nil && n > version {
-		return nil, &Fault{name, line, "version", fmt.Sprintf("%d is newer than this release of weir, which reads version %d; upgrade weir", n, version)}
+		problem := fmt.Sprintf("%d is newer than this release of weir, which reads version %d; upgrade weir", n, version)
+		return nil, &policyfile.Fault{File: name, Line: line, Setting: "version", Problem: problem}
 	}
 	dir, err := filepath.Abs(filepath.Dir(name))
 	if err != nil {
 		return nil, err
 	}
 
-	d := &draft{name: name, doc: doc}
+	d := &draft{doc: doc}
 	doc.Decode(&d.File)
 	if doc.Truncated() {
-		return nil, d.err()
+		return nil, doc.Err()
 	}
 	if _, given := doc.Written("version"); !given {
 		doc.Report("version", fmt.Sprintf(`is missing; start the file with "version: %d"`, version))
@@ -156,7 +129,7 @@ func decode(name string, data []byte) (*draft, error) {
 		}
 	}
 	if d.refuseOversize() {
-		return nil, d.err()
+		return nil, doc.Err()
 	}
 	d.anchorLists(dir)
 	d.anchorStateFile(dir)
@@ -185,12 +158,4 @@ func (d *draft) report(section string, err error) {
 	for _, f := range faults {
 		d.doc.Report(f.Setting, f.Problem)
 	}
-}
-
-func (d *draft) err() error {
-	var errs []error
-	for _, f := range d.doc.Faults() {
-		errs = append(errs, &Fault{d.name, f.Line, f.Setting, f.Problem})
-	}
-	return errors.Join(errs...)
 }

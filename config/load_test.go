@@ -264,7 +264,7 @@ http:
       use: [nothing]`))
 	var got []string
 	for _, e := range err.(interface{ Unwrap() []error }).Unwrap() {
-		f, _ := errors.AsType[*config.Fault](e)
+		f, _ := errors.AsType[*policyfile.Fault](e)
 		got = append(got, fmt.Sprint(f.Line, " ", f.Setting))
 	}
 	want := []string{"3 tcp.accept_rate", "5 tcp.limits[0].by", "7 tcp.limits[0].rate", "9 udp", "10 udp.max_datagram", "14 http.routes[0].use[0]"}
@@ -334,7 +334,7 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		fault, ok := errors.AsType[*config.Fault](err)
+		fault, ok := errors.AsType[*policyfile.Fault](err)
 		if !ok || fault.Problem == "" || fault.Line > len(text)+1 {
 			t.Fatalf("not a fault of the file: %v", err)
 		}

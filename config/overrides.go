@@ -74,9 +74,8 @@ func (o *Overrides) AddFlags(fs *flag.FlagSet) {
 // of every guard. Like any option, it outlives reloads.
 func (o Overrides) Option() admission.Option { return admission.WithShadow(o.Shadow) }
 
-// Apply returns f with its trusted proxies overridden, for a policy that is a
-// Go literal or comes from [Parse]. [Overrides.Load] does this for a file.
-func (o Overrides) Apply(f File) File {
+// apply returns f with its trusted proxies overridden.
+func (o Overrides) apply(f File) File {
 	if o.TrustedProxies != nil {
 		f.HTTP.TrustedProxies, f.HTTP.TrustedProxyFiles = slices.Clone(o.TrustedProxies), nil
 		if len(o.TrustedProxies) == 0 && !f.HTTP.TrustUnixSocket {

@@ -72,14 +72,14 @@ func (p *policy) prepare(unclosed []string) (commit func() []string, err error) 
 	if err != nil {
 		return nil, err
 	}
-	return p.stage(d.File, unclosed, d.report, d.err)
+	return p.stage(d.File, unclosed, d.report, d.doc.Err)
 }
 
 // stage readies each guard for its section of f. It gives the faults to report,
 // and returns what reported makes of them. If they are all in list files that have
 // a last good version, there can still be something to commit.
 func (p *policy) stage(f File, unclosed []string, report func(section string, err error), reported func() error) (commit func() []string, err error) {
-	f = p.Overrides.Apply(f)
+	f = p.Overrides.apply(f)
 	loan := lendLists(&f, p.sets, unclosed)
 	defer loan.end()
 	report("", loan.bad.Err())
@@ -95,14 +95,7 @@ func (p *policy) stage(f File, unclosed []string, report func(section string, er
 	if p.learnLists(&f) {
 		return nil, errUnsettled
 	}
-	for _, s := range f.sections(p.Watched) {
-		commit, err := s.prepare()
-		commits = append(commits, commit)
-		report(s.name, err)
-	}
-	commitDNS, err := f.prepareDNS(p.DNS)
-	commits = append(commits, commitDNS)
-	report("", err)
+	commits = append(commits, f.prepareGuards(p.Watched, report)...)
 	valid := reported() == nil
 	report("", loan.stale.Err())
 	err = reported()

@@ -42,6 +42,18 @@ func newSection[C interface{ Resolve() (C, error) }, G guard[C]](name string, c 
 	}}
 }
 
+// prepareGuards readies each guard in w for its part of f, and gives all faults to report.
+func (f *File) prepareGuards(w Watched, report func(section string, err error)) (commits []func()) {
+	for _, s := range f.sections(w) {
+		commit, err := s.prepare()
+		commits = append(commits, commit)
+		report(s.name, err)
+	}
+	commit, err := f.prepareDNS(w.DNS)
+	report("", err)
+	return append(commits, commit)
+}
+
 // gates returns the gates of the guards that are set.
 func (w Watched) gates() (gates []*admission.Gate) {
 	for _, s := range new(File).sections(w) {

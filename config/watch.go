@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -75,9 +76,10 @@ type Watched struct {
 // has closed it. Nothing can tell that a writer died half way and left a file
 // that is valid, so prefer to write a new file and rename it into place.
 type Watcher struct {
-	logger *slog.Logger
-	stop   func()
-	failed atomic.Pointer[error] // the jobs' errors, apart from mu, which a reload holds
+	logger  *slog.Logger
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	failed  atomic.Pointer[error] // the jobs' errors, apart from mu, which a reload holds
 
 	mu     sync.Mutex
 	jobs   []*job
@@ -135,13 +137,9 @@ func Watch(c Watched) (*Watcher, error) {
 			e.Changed.Send()
 		}
 	}
-	quit := make(chan struct{})
-	var running sync.WaitGroup
-	running.Go(func() { w.run(quit) })
-	w.stop = sync.OnceFunc(func() {
-		close(quit)
-		running.Wait()
-	})
+	ctx, cancel := context.WithCancel(context.Background())
+	w.stop = cancel
+	w.running.Go(func() { w.run(ctx) })
 	return w, nil
 }
 
@@ -206,17 +204,18 @@ func (w *Watcher) Err() error {
 // Close stops watching, and leaves the guards as they are.
 func (w *Watcher) Close() {
 	w.stop()
+	w.running.Wait()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.closed = true
 	w.eye.Close()
 }
 
-func (w *Watcher) run(quit <-chan struct{}) {
+func (w *Watcher) run(ctx context.Context) {
 	var last states
 	for {
 		select {
-		case <-quit:
+		case <-ctx.Done():
 			return
 		case <-time.After(interval): // not a ticker, whose looks could come close together
 		}

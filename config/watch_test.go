@@ -20,6 +20,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/config"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/policyfile"
 	"github.com/weir/weir/tcpguard"
 	"github.com/weir/weir/udpguard"
 )
@@ -347,7 +348,7 @@ func TestReloadActsAtOnceAndSaysWhoAsked(t *testing.T) {
 			r.Errorf("want one line with the actor, got:\n%s", log)
 		}
 		r.write("weir.yaml", "version: 2")
-		if f, ok := errors.AsType[*config.Fault](r.watcher.Reload("deploy-bot")); !ok || f.Setting != "version" {
+		if f, ok := errors.AsType[*policyfile.Fault](r.watcher.Reload("deploy-bot")); !ok || f.Setting != "version" {
 			r.Errorf("got %v", f)
 		}
 		r.watcher.Close()

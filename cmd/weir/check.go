@@ -24,7 +24,7 @@ func (c console) check(args []string) error {
 	if err != nil {
 		return err
 	}
-	r, err := review.Adapted(names[0], overrides, as.adapter())
+	r, err := review.File(names[0], overrides, as.adapter())
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // Decode stores the document in the struct that v points to. It goes on after
-// a fault, leaving that setting zero; see [Document.Faults].
+// a fault, leaving that setting zero; see [Document.Err].
 func (d *Document) Decode(v any) { d.decodeStruct("", d.root, reflect.ValueOf(v).Elem()) }
 
 func (d *Document) decode(at string, line int, n *yaml.Node, v reflect.Value, f form) {

@@ -7,6 +7,7 @@ package policyfile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -15,12 +16,24 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// A Fault is one thing wrong with a file. Line and Setting are zero when it
-// concerns the file as a whole.
+// A Fault is one thing wrong with a file.
 type Fault struct {
-	Line    int
-	Setting string
-	Problem string
+	File    string
+	Line    int    // 0 for a fault of the whole file
+	Setting string // such as "http.limits[1].rate"; empty for a fault of syntax
+	Problem string // the value, what is wrong with it, and the remedy
+}
+
+// Error returns "FILE:LINE: SETTING: PROBLEM".
+func (f *Fault) Error() string {
+	where := f.File
+	if f.Line > 0 {
+		where += ":" + strconv.Itoa(f.Line)
+	}
+	if f.Setting != "" {
+		where += ": " + f.Setting
+	}
+	return where + ": " + f.Problem
 }
 
 const (
@@ -33,12 +46,13 @@ const (
 
 // A Document is a parsed file and the faults found in it so far.
 type Document struct {
+	name      string
 	root      *yaml.Node
 	lines     []string
 	written   map[string]place // by setting, such as "http.limits[1].rate"
 	rejected  []string         // settings whose values could not be decoded
 	structs   int              // decoded so far
-	faults    []Fault
+	faults    []*Fault
 	truncated bool // by one of the bounds above
 }
 
@@ -100,14 +114,16 @@ func (d *Document) Report(setting, problem string) {
 // value is then incomplete, and not worth checking.
 func (d *Document) Truncated() bool { return d.truncated }
 
-// Faults returns the faults in the order of their lines.
-func (d *Document) Faults() []Fault {
-	faults := slices.Clone(d.faults)
-	slices.SortStableFunc(faults, func(a, b Fault) int { return cmp.Compare(a.Line, b.Line) })
-	if d.truncated {
-		faults = append(faults, Fault{Problem: "stopped looking for faults; mend these first"})
+// Err joins the faults in the order of their lines, or returns nil if there are none.
+func (d *Document) Err() error {
+	var errs []error
+	for _, f := range slices.SortedStableFunc(slices.Values(d.faults), func(a, b *Fault) int { return a.Line - b.Line }) {
+		errs = append(errs, f)
 	}
-	return faults
+	if d.truncated {
+		errs = append(errs, &Fault{File: d.name, Problem: "stopped looking for faults; mend these first"})
+	}
+	return errors.Join(errs...)
 }
 
 func (d *Document) addf(line int, setting, format string, args ...any) {
@@ -115,7 +131,7 @@ func (d *Document) addf(line int, setting, format string, args ...any) {
 		d.truncated = true
 		return
 	}
-	d.faults = append(d.faults, Fault{line, setting, escape(fmt.Sprintf(format, args...))})
+	d.faults = append(d.faults, &Fault{d.name, line, setting, escape(fmt.Sprintf(format, args...))})
 }
 
 // escape keeps a message on one line and harmless to a terminal, whatever it

@@ -26,7 +26,16 @@ const (
 
 // Parse reads the syntax of a file, which is JSON if its name or its content
 // says so and otherwise YAML. A fault here hides any others.
-func Parse(name string, data []byte) (*Document, *Fault) {
+func Parse(name string, data []byte) (*Document, error) {
+	d, fault := parse(name, data)
+	if fault != nil {
+		fault.File = name
+		return nil, fault
+	}
+	return d, nil
+}
+
+func parse(name string, data []byte) (*Document, *Fault) {
 	if len(data) > MaxMiB<<20 {
 		return nil, &Fault{Problem: fmt.Sprintf("%d bytes is over the limit of %d MiB; move long lists into list files", len(data), MaxMiB)}
 	}
@@ -40,11 +49,11 @@ func Parse(name string, data []byte) (*Document, *Fault) {
 	if slip := findSlip(lines); slip != nil {
 		return nil, slip
 	}
-	parse := parseYAML
+	parseTree := parseYAML
 	if strings.EqualFold(filepath.Ext(name), ".json") || json.Valid([]byte(text)) {
-		parse = parseJSON
+		parseTree = parseJSON
 	}
-	root, fault := parse(text)
+	root, fault := parseTree(text)
 	switch {
 	case fault != nil:
 		return nil, fault
@@ -56,7 +65,7 @@ func Parse(name string, data []byte) (*Document, *Fault) {
 	if fault := new(expansion).measure(root, 1); fault != nil {
 		return nil, fault
 	}
-	return &Document{root: root, lines: lines, written: map[string]place{}}, nil
+	return &Document{name: name, root: root, lines: lines, written: map[string]place{}}, nil
 }
 
 func lineAt(text string, offset int) int { return 1 + strings.Count(text[:offset], "\n") }

@@ -30,7 +30,7 @@ func BenchmarkIdentities(b *testing.B) {
 			}
 			b.Run(fmt.Sprint(list, "/", n), func(b *testing.B) {
 				for b.Loop() {
-					r, err := File(path, config.Overrides{})
+					r, err := File(path, config.Overrides{}, nil)
 					if err != nil {
 						b.Fatal(err)
 					}

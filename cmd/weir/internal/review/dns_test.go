@@ -8,7 +8,7 @@ import (
 )
 
 func TestTheDNSSectionIsPrinted(t *testing.T) {
-	r, err := File("../../../../config/testdata/v1-dns.yaml", config.Overrides{})
+	r, err := File("../../../../config/testdata/v1-dns.yaml", config.Overrides{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

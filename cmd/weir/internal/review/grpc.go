@@ -1,12 +1,16 @@
 package review
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/grpcpolicy"
 )
 
 func grpcSection(c grpcpolicy.Config) *section {
 	s := &section{name: "grpc", policy: c.Policy, routeWord: "route", fallback: "all calls", settings: plain(c), proxyFiles: c.TrustedProxyFiles}
+	s.identities = slices.Collect(maps.Keys(c.Identities))
 	for _, rt := range c.Routes {
 		s.fallback = "any other call"
 		s.addPatterns(rt.Match)

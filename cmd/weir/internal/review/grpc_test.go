@@ -17,7 +17,7 @@ func TestAGRPCSectionIsExplained(t *testing.T) {
 	if err := os.WriteFile(path, []byte(policy), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	r, err := review.File(path, config.Overrides{})
+	r, err := review.File(path, config.Overrides{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -3,22 +3,12 @@ package review
 import (
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/gateset"
 )
-
-// identities returns the names of all the identities that l needs.
-func identities(l admission.Limit) (names []string) {
-	for part := range strings.SplitSeq(string(l.By)+"+"+string(l.ShareBy), "+") {
-		if name := admission.By(part).Identity(); name != "" {
-			names = append(names, name)
-		}
-	}
-	return names
-}
 
 // countsRequests reports whether every request costs l something.
 func countsRequests(l placed) bool { return l.Unit == "" }
@@ -32,7 +22,7 @@ func (r *Review) warnOfLongWindow(l placed) {
 func (r *Review) warnOfUnusedIdentities(c httpguard.Config) {
 	used := map[string]bool{"tenant": true} // which the brake reads
 	for _, l := range httpSection(c).limits() {
-		for _, name := range identities(l.Limit) {
+		for _, name := range gateset.Identities(l.By, l.ShareBy) {
 			used[name] = true
 		}
 	}

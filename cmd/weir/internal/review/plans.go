@@ -1,12 +1,12 @@
 package review
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/weir/weir/admission"
-	"github.com/weir/weir/budget"
 )
 
 // warnOfPlans warns of limits by identity that promise more than a guard-wide
@@ -37,7 +37,7 @@ func (r *Review) warnOfPlans(s *section) {
 func (r *Review) warnOfPlan(at string, l placed, p admission.Plan, bounds []placed) {
 	for _, m := range bounds {
 		var promised, allowed string
-		switch want, have := pace(p.Rate, p.Window), pace(m.Rate, m.Window); {
+		switch want, have := cmp.Or(p.Rate, p.Window), cmp.Or(m.Rate, m.Window); {
 		case m.Mode == admission.Shadow && l.Mode != admission.Shadow:
 			continue
 		case m.Unit == l.Unit && want.Count > 0 && have.Count > 0 && secondsPerToken(want) < secondsPerToken(have):
@@ -51,12 +51,4 @@ func (r *Review) warnOfPlan(at string, l placed, p admission.Plan, bounds []plac
 			"raise that in the section's limits, or list the customer in exempt", promised, allowed, m.name, m.By)
 		return
 	}
-}
-
-// pace returns whichever of a limit's rate and window is set.
-func pace(rate, window budget.Rate) budget.Rate {
-	if rate.Count > 0 {
-		return rate
-	}
-	return window
 }

@@ -5,6 +5,7 @@ package review
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/config"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/gateset"
 	"github.com/weir/weir/internal/policyfile"
 	"github.com/weir/weir/internal/wholefile"
 	"github.com/weir/weir/tcpguard"
@@ -21,14 +23,14 @@ import (
 // A Review is what there is to say about a valid file.
 type Review struct {
 	stateFile string
-	Warnings  []config.Fault
+	Warnings  []policyfile.Fault
 
 	path     string
 	doc      *policyfile.Document
 	sections []*section
 	dns      []policyfile.Setting // nil if the file has no such section
 	absent   []string
-	warned   map[config.Fault]bool
+	warned   map[policyfile.Fault]bool
 }
 
 // A section is a guard's resolved Config, in terms that all guards share.
@@ -42,6 +44,7 @@ type section struct {
 
 	patterns   []pattern // of all the routes, in order
 	proxyFiles []string
+	identities []string // those that the guard finds in a request by itself
 	files      []string // a line on each list file
 	byName     map[string]placed
 	owners     map[string]string // the route that defines a limit, by their names
@@ -62,13 +65,9 @@ type source struct {
 	name string
 }
 
-// File reviews the policy at path, or returns its faults.
-func File(path string, overrides config.Overrides) (*Review, error) {
-	return Adapted(path, overrides, nil)
-}
-
-// Adapted is File for the proxy, which changes the policy before it enforces it.
-func Adapted(path string, overrides config.Overrides, adapt func(*config.File) error) (*Review, error) {
+// File reviews the policy at path, or returns its faults. adapt is nil, except for the
+// proxy, which changes the policy before it enforces it.
+func File(path string, overrides config.Overrides, adapt func(*config.File) error) (*Review, error) {
 	f, err := overrides.LoadPrepared(path, adapt)
 	if err != nil {
 		return nil, err
@@ -77,12 +76,12 @@ func Adapted(path string, overrides config.Overrides, adapt func(*config.File) e
 	if err != nil {
 		return nil, err
 	}
-	doc, syntax := policyfile.Parse(path, data)
-	if syntax != nil {
+	doc, err := policyfile.Parse(path, data)
+	if err != nil {
 		return nil, fmt.Errorf("%s: changed while being checked; try again", path)
 	}
 	doc.Decode(new(config.File))
-	r := &Review{path: path, stateFile: f.StateFile, doc: doc, warned: map[config.Fault]bool{}}
+	r := &Review{path: path, stateFile: f.StateFile, doc: doc, warned: map[policyfile.Fault]bool{}}
 
 	all := []*section{
 		resolve(f.HTTP, httpSection, r.warnOfHTTP),
@@ -115,7 +114,7 @@ func Adapted(path string, overrides config.Overrides, adapt func(*config.File) e
 		}
 		s.warn()
 	}
-	slices.SortStableFunc(r.Warnings, func(a, b config.Fault) int { return a.Line - b.Line })
+	slices.SortStableFunc(r.Warnings, func(a, b policyfile.Fault) int { return a.Line - b.Line })
 	return r, nil
 }
 
@@ -134,6 +133,7 @@ func (r *Review) written(setting string) bool {
 
 func httpSection(c httpguard.Config) *section {
 	s := &section{name: "http", policy: c.Policy, routeWord: "route", fallback: "all requests", settings: plain(c), proxyFiles: c.TrustedProxyFiles}
+	s.identities = slices.Collect(maps.Keys(c.Identities))
 	for _, rt := range c.Routes {
 		s.fallback = "any other request"
 		s.addPatterns(rt.Match)
@@ -281,7 +281,7 @@ func (s *section) effective(route int) (limits []placed) {
 
 // findNeeds lists what no file can supply, and so no check can confirm.
 func (s *section) findNeeds() {
-	listed, read := map[string]bool{}, s.identitiesRead()
+	listed := map[string]bool{}
 	need := func(what string) {
 		if !listed[what] {
 			listed[what], s.needs = true, append(s.needs, what)
@@ -297,8 +297,8 @@ func (s *section) findNeeds() {
 		if l.Scope == admission.Shared {
 			need("admission.WithStore, for the limits with scope: shared")
 		}
-		for _, name := range identities(l.Limit) {
-			if !read[name] {
+		for _, name := range gateset.Identities(l.By, l.ShareBy) {
+			if !slices.Contains(s.identities, name) {
 				need(fmt.Sprintf("an identity named %q, or its limits do nothing", name))
 			}
 		}
@@ -306,15 +306,4 @@ func (s *section) findNeeds() {
 			need(fmt.Sprintf("Spend or Settle for the unit %q, or its limits do nothing", l.Unit))
 		}
 	}
-}
-
-// identitiesRead returns the identities that the guard finds in a request by itself.
-func (s *section) identitiesRead() map[string]bool {
-	read := map[string]bool{}
-	for _, d := range s.settings {
-		if rest, ok := strings.CutPrefix(d.Path, "identities."); ok {
-			read[rest[:max(strings.LastIndexByte(rest, '.'), 0)]] = true
-		}
-	}
-	return read
 }

@@ -17,7 +17,7 @@ func review(t *testing.T, text string) (*Review, string) {
 	if err := os.WriteFile(path, []byte("version: 1\n"+text), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	r, err := File(path, config.Overrides{})
+	r, err := File(path, config.Overrides{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,15 +7,15 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
-	"github.com/weir/weir/config"
 	"github.com/weir/weir/httpguard"
 	"github.com/weir/weir/internal/addrlist"
+	"github.com/weir/weir/internal/policyfile"
 	"github.com/weir/weir/tcpguard"
 	"github.com/weir/weir/udpguard"
 )
 
 func (r *Review) warnf(setting, format string, args ...any) {
-	w := config.Fault{File: r.path, Line: r.doc.Line(setting), Setting: setting, Problem: fmt.Sprintf(format, args...)}
+	w := policyfile.Fault{File: r.path, Line: r.doc.Line(setting), Setting: setting, Problem: fmt.Sprintf(format, args...)}
 	if !r.warned[w] {
 		r.warned[w] = true
 		r.Warnings = append(r.Warnings, w)
