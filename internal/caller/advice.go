@@ -1,6 +1,7 @@
 package caller
 
 import (
+	"iter"
 	"math"
 	"net/http"
 	"strconv"
@@ -22,6 +23,10 @@ type advice struct {
 	hasQuota  bool
 	remaining int
 	reset     time.Duration // until there is more
+
+	// Of a quota that is spent, or 0 if the answer does not say.
+	size   int
+	period time.Duration
 }
 
 func (a *advice) isRefusal() bool {
@@ -37,57 +42,105 @@ func adviceOf(resp *http.Response) (a advice) {
 	}
 	h := resp.Header
 	a.status = resp.StatusCode
-	if values := h["Retry-After"]; len(values) > 0 && a.isRefusal() {
+	mayHold := a.isRefusal() || a.status == http.StatusForbidden // as GitHub refuses
+	if values := h["Retry-After"]; len(values) > 0 && mayHold {
 		a.retryAfter, _ = timeUntil(values[0], h)
 	}
 	if age := h["Age"]; len(age) > 0 && age[0] != "0" {
 		return a // a cache has kept it, so its quota is out of date, or somebody else's
 	}
-	for i, line := range h["Ratelimit"] {
-		if i < mostLines && len(line) <= longestLine {
-			a.addItems(line, h)
-		}
+	for quota := range itemsOf(h["Ratelimit"]) {
+		a.addQuota(quota, h)
 	}
-	for _, names := range [...][2]string{{"X-Ratelimit-Remaining", "X-Ratelimit-Reset"}, {"Ratelimit-Remaining", "Ratelimit-Reset"}} {
+	for _, names := range [...][3]string{
+		{"X-Ratelimit-Remaining", "X-Ratelimit-Reset", "X-Ratelimit-Limit"},
+		{"Ratelimit-Remaining", "Ratelimit-Reset", "Ratelimit-Limit"},
+	} {
 		if remaining := h[names[0]]; len(remaining) > 0 {
-			a.addQuota(remaining[0], h.Get(names[1]), h)
+			a.addQuota(item{remaining: remaining[0], seconds: first(h[names[1]]), size: first(h[names[2]])}, h)
 		}
 	}
 	return a
 }
 
-// addItems reads `"api";r=7;t=3` of drafts 10 and 11, `"api";a=7;w=3` of draft 12, and
-// the earlier `limit=10, remaining=7, reset=3`.
-func (a *advice) addItems(line string, h http.Header) {
-	separator := ","
-	if strings.Contains(line, "remaining=") {
-		separator = "\n" // it is one item
+func first(values []string) string {
+	if len(values) == 0 {
+		return ""
 	}
-	for item := range strings.SplitSeq(line, separator) {
-		var remaining, reset string
-		for parameter := range strings.FieldsFuncSeq(item, func(r rune) bool { return r == ';' || r == ',' }) {
-			switch name, value, _ := strings.Cut(strings.TrimSpace(parameter), "="); name {
-			case "r", "a", "remaining":
-				remaining = value
-			case "t", "w", "reset":
-				reset = value
+	return values[0]
+}
+
+// An item is the text of one quota, or of its policy.
+type item struct{ name, remaining, seconds, size, unit string }
+
+// itemsOf reads `"api";r=7;t=3` of drafts 10 and 11, `"api";a=7;w=3` of draft 12, their
+// policy `"api";q=10;w=5`, and the earlier `limit=10, remaining=7, reset=3`.
+func itemsOf(lines []string) iter.Seq[item] {
+	return func(yield func(item) bool) {
+		for _, line := range lines[:min(len(lines), mostLines)] {
+			if len(line) > longestLine {
+				continue
+			}
+			between, within := ",", ";"
+			if strings.Contains(line, "remaining=") {
+				between, within, line = "\n", ",", strings.ReplaceAll(line, ";", ",") // it is one item
+			}
+			for text := range strings.SplitSeq(line, between) {
+				if !yield(itemOf(text, within)) {
+					return
+				}
 			}
 		}
-		a.addQuota(remaining, reset, h)
 	}
 }
 
+func itemOf(text, separator string) (it item) {
+	for parameter := range strings.SplitSeq(text, separator) {
+		switch name, value, hasValue := strings.Cut(strings.TrimSpace(parameter), "="); {
+		case !hasValue:
+			it.name = strings.Trim(name, `"`)
+		case name == "r" || name == "a" || name == "remaining":
+			it.remaining = value
+		case name == "t" || name == "w" || name == "reset":
+			it.seconds = value
+		case name == "q" || name == "limit":
+			it.size = value
+		case name == "qu":
+			it.unit = value
+		}
+	}
+	return it
+}
+
 // addQuota keeps the quota that has least left.
-func (a *advice) addQuota(remaining, reset string, h http.Header) {
-	left, err := strconv.ParseFloat(strings.TrimSpace(remaining), 64)
-	wait, ok := timeUntil(reset, h)
-	if isCount := err == nil && left >= 0; !isCount || !ok {
+func (a *advice) addQuota(quota item, h http.Header) {
+	n, isCount := countOf(quota.remaining)
+	wait, isTime := timeUntil(quota.seconds, h)
+	isTighter := !a.hasQuota || n < a.remaining || n == a.remaining && wait > a.reset
+	if !isCount || !isTime || !isTighter {
 		return
 	}
-	n := int(min(left, math.MaxInt32))
-	if !a.hasQuota || n < a.remaining || n == a.remaining && wait > a.reset {
-		a.hasQuota, a.remaining, a.reset = true, n, wait
+	a.hasQuota, a.remaining, a.reset, a.size, a.period = true, n, wait, 0, 0
+	if n > 0 {
+		return
 	}
+	size, _, _ := strings.Cut(quota.size, ",") // early drafts list the policies after it
+	a.size, _ = countOf(size)
+	for policy := range itemsOf(h["Ratelimit-Policy"]) {
+		countsCalls := policy.unit == "" || policy.unit == `"requests"`
+		if countsCalls && quota.name != "" && strings.EqualFold(policy.name, quota.name) {
+			a.size, _ = countOf(policy.size)
+			a.period, _ = timeUntil(policy.seconds, h)
+		}
+	}
+}
+
+func countOf(text string) (_ int, ok bool) {
+	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if isCount := err == nil && n >= 0; !isCount {
+		return 0, false
+	}
+	return int(min(n, math.MaxInt32)), true
 }
 
 // timeUntil reads seconds from now, Unix time in seconds or milliseconds, or a date.

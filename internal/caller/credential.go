@@ -15,7 +15,7 @@ func (t *Transport) keyOf(r *http.Request, cookies []string) (key uint64, isByCo
 	key, isByCookies = maphash.String(t.seed, r.URL.Host), len(cookies) > 0
 	for _, name := range credentialHeaders {
 		for _, value := range r.Header[name] {
-			key, isByCookies = 31*key+maphash.String(t.seed, value), false
+			key, isByCookies = 31*key+t.signerOf(value), false
 		}
 	}
 	if !isByCookies {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/clock"
@@ -20,28 +19,8 @@ type host struct {
 	clock *clock.Clock
 	pool  overload.Pool
 
-	// The budget of retries is the host's, since a signed call has a new credential each time.
-	retryDebt atomic.Int64
-}
-
-// A success earns a tenth of a retry. The reserve is for a first burst, which is sent
-// before anything is known.
-const retryPrice, retryReserve = 10, 64
-
-// mayRetry takes a retry from the budget, if there is one.
-func (h *host) mayRetry() bool { return h.addDebt(retryPrice) }
-
-// addDebt reports false, and adds nothing, if the debt would leave its bounds.
-func (h *host) addDebt(n int64) bool {
-	for {
-		debt := h.retryDebt.Load()
-		if debt+n < 0 || debt+n > retryReserve*retryPrice {
-			return false
-		}
-		if h.retryDebt.CompareAndSwap(debt, debt+n) {
-			return true
-		}
-	}
+	retries   retryBudget // what it has lent to its credentials
+	newcomers newcomers
 }
 
 func newHost(name string, c *clock.Clock) *host {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/clock"
@@ -33,6 +34,9 @@ type pacer struct {
 	gap   int64 // between calls, if the rate is known
 	host  string
 
+	retries  retryBudget
+	isReused atomic.Bool // its credential has made a second call
+
 	mu    sync.Mutex
 	line  []*waiter // in the order in which the calls were made
 	timer *time.Timer
@@ -52,6 +56,10 @@ type pacer struct {
 	allowed, growth   float64
 	resetAt, forgetAt int64
 	heardAfter        uint64 // so many had been sent when the quota was last heard
+
+	// A quota that is spent gives size more calls in each period. Otherwise size is 0.
+	size   int
+	period time.Duration
 }
 
 type waiter struct {
@@ -61,9 +69,17 @@ type waiter struct {
 
 // A call is one RoundTrip, which may send its request several times.
 type call struct {
+	pacer      *pacer
 	made, sent uint64 // its places among its pacer's
 	deadline   int64
 	waited     bool
+}
+
+// moveTo puts c under p, where it is the latest unless it has a place already.
+func (c *call) moveTo(p *pacer) {
+	if p != c.pacer {
+		c.pacer, c.made = p, 0
+	}
 }
 
 // readyAt returns when the next call may be sent, unless an answer comes first.
@@ -85,7 +101,15 @@ func (p *pacer) earliest(ahead int, now int64) int64 {
 	if now < p.forgetAt && p.allowed < 1 {
 		at = max(at, p.resetAt)
 	}
-	return at + int64(min(float64(ahead)*float64(p.gap), float64(clock.Horizon)))
+	at += times(ahead, p.gap)
+	if now < p.forgetAt && p.size > 0 {
+		at = max(at, max(p.blockedUntil, p.resetAt)+times(ahead/p.size, int64(p.period)))
+	}
+	return at
+}
+
+func times(n int, span int64) int64 {
+	return int64(min(float64(n)*float64(span), float64(clock.Horizon)))
 }
 
 // send counts c as sent now, in a turn that was due at a time no later than that.
@@ -205,24 +229,24 @@ func (p *pacer) hear(c *call, a *advice, now int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.inFlight--
-	before := p.earliest(0, now)
+	before := p.earliest(len(p.line), now)
 	if a.isSuccess() && p.blockedBy == http.StatusServiceUnavailable && now < p.blockedUntil {
 		// It sheds only some calls. To stop them all would make it idle.
 		p.blockedBy, p.blockedUntil, p.forgetAt = 0, 0, 0
 	}
 	switch {
-	case a.isRefusal() && a.retryAfter > 0:
-		p.block(a.status, a.retryAfter, now)
+	case a.retryAfter > 0:
+		p.block(a, a.retryAfter, now)
 	case a.status == http.StatusTooManyRequests && a.hasQuota && a.remaining == 0:
-		p.block(a.status, max(a.reset, probeGap), now)
+		p.block(a, max(a.reset, probeGap), now)
 	case a.status == http.StatusTooManyRequests:
-		p.block(a.status, time.Second, now)
+		p.block(a, time.Second, now)
 	case a.hasQuota:
 		p.noteQuota(c, a, now)
 	case a.isSuccess() && now >= p.blockedUntil:
-		p.allowed += p.growth
+		p.allowed, p.size = p.allowed+p.growth, 0
 	}
-	if p.earliest(0, now) > before {
+	if p.earliest(len(p.line), now) > before {
 		p.failLate(now)
 	}
 	if len(p.line) > 0 || p.blockedBy != 0 {
@@ -235,8 +259,10 @@ func spread(wait time.Duration) int64 { return int64(wait + rand.N(min(wait/20, 
 
 // block holds all calls. Afterwards they start again one at a time. That doubles with
 // each round after an outage, but grows slowly under a quota, which will run out again.
-func (p *pacer) block(status int, wait time.Duration, now int64) {
-	if now < p.blockedUntil && p.blockedBy == http.StatusTooManyRequests {
+func (p *pacer) block(a *advice, wait time.Duration, now int64) {
+	p.noteSize(a, now)
+	status := a.status
+	if now < p.blockedUntil && p.blockedBy != http.StatusServiceUnavailable {
 		status = p.blockedBy
 	}
 	if now+int64(wait) > p.blockedUntil {
@@ -258,7 +284,17 @@ func (p *pacer) noteQuota(c *call, a *advice, now int64) {
 	} else if float64(a.remaining) >= p.allowed || now < p.blockedUntil {
 		return
 	}
+	p.noteSize(a, now)
 	p.allowed, p.growth = float64(a.remaining), 1
 	p.resetAt = now + spread(a.reset)
 	p.forgetAt = p.resetAt + int64(time.Minute)
+}
+
+// noteSize takes the size and period of a quota. A period that the host does not state
+// is at least the longest time to a reset that it has given since the last one.
+func (p *pacer) noteSize(a *advice, now int64) {
+	if now >= p.resetAt {
+		p.period = 0
+	}
+	p.size, p.period = a.size, cmp.Or(a.period, max(p.period, a.reset))
 }

@@ -45,6 +45,7 @@ type Transport struct {
 	mu     sync.Mutex
 	hosts  *simplelru.LRU[string, *host]
 	pacers *simplelru.LRU[uint64, *pacer] // by a hash of the host and the credential
+	tokens [1024]knownToken
 
 	calls, delayed, notSent, refused, retries atomic.Uint64
 	delay                                     atomic.Int64
@@ -73,7 +74,8 @@ func (t *Transport) Stats() Stats {
 	return Stats{t.calls.Load(), t.delayed.Load(), t.notSent.Load(), t.refused.Load(), t.retries.Load(), time.Duration(t.delay.Load())}
 }
 
-func (t *Transport) find(r *http.Request) (*pacer, *host) {
+// find returns r's pacer and host, and whether this is its credential's first call.
+func (t *Transport) find(r *http.Request) (_ *pacer, _ *host, isFirst bool) {
 	key, _ := t.keyOf(r, r.Header["Cookie"])
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -86,24 +88,32 @@ func (t *Transport) find(r *http.Request) (*pacer, *host) {
 	if !ok {
 		p = &pacer{clock: t.clock, gap: int64(t.settings.Gap), host: h.name}
 		t.pacers.Add(key, p)
+	} else if !p.isReused.Load() {
+		h.newcomers.noteReuse(p)
 	}
-	return p, h
+	return p, h, !ok
 }
 
 // RoundTrip sends r, as a call of some class.
 func (t *Transport) RoundTrip(r *http.Request, class overload.Class) (*http.Response, error) {
 	t.calls.Add(1)
-	p, h := t.find(r)
+	own, h, isFirst := t.find(r)
 	now := t.clock.Now()
-	c := &call{deadline: now + int64(longestWait)}
+	c := &call{pacer: own, deadline: now + int64(longestWait)}
 	if deadline, ok := r.Context().Deadline(); ok {
 		c.deadline = min(c.deadline, now+int64(min(time.Until(deadline), longestWait)))
 	}
 	var last *http.Response
 	for try := 1; ; try++ {
-		resp, a, wasSent, err := t.send(r, class, c, p, h, now)
+		if isFirst {
+			c.moveTo(h.newcomers.pacerFor(own, now))
+		}
+		resp, a, wasSent, err := t.send(r, class, c, h, now)
+		if isFirst && try == 1 {
+			h.newcomers.hear(own, &a, now)
+		}
 		if err == nil {
-			t.followCookies(r, resp, p)
+			t.followCookies(r, resp, own)
 		}
 		switch {
 		case !wasSent && last != nil:
@@ -112,7 +122,8 @@ func (t *Transport) RoundTrip(r *http.Request, class overload.Class) (*http.Resp
 			t.notSent.Add(1)
 			return nil, cmp.Or(endOfContext(r.Context()), err)
 		case a.isSuccess():
-			h.addDebt(-1)
+			c.pacer.retries.earn(retryReserve)
+			h.retries.earn(0)
 			return resp, nil
 		case !a.isRefusal():
 			return resp, err
@@ -148,8 +159,8 @@ func unlessEnded(ctx context.Context, refusal *http.Response) (*http.Response, e
 }
 
 // send makes one try.
-func (t *Transport) send(r *http.Request, class overload.Class, c *call, p *pacer, h *host, now int64) (_ *http.Response, a advice, wasSent bool, err error) {
-	began, isRetry := now, c.sent != 0
+func (t *Transport) send(r *http.Request, class overload.Class, c *call, h *host, now int64) (_ *http.Response, a advice, wasSent bool, err error) {
+	p, began, isRetry := c.pacer, now, c.sent != 0
 	c.waited = false
 	who := overload.Caller{Class: class}
 	var slot overload.Slot
@@ -198,7 +209,11 @@ func (t *Transport) prepareRetry(r *http.Request, refusal *http.Response, a *adv
 		wait = probeGap<<try + rand.N(probeGap<<try)
 	}
 	inTime := t.clock.Now()+int64(wait) < c.deadline
-	if t.settings.NoRetries || try == mostTries || !isSafe || !inTime || !h.mayRetry() || !keepBody(refusal) {
+	if t.settings.NoRetries || try == mostTries || !isSafe || !inTime {
+		return nil
+	}
+	isPaid := c.pacer.retries.spendOrBorrow(&h.retries)
+	if !isPaid || !keepBody(refusal) {
 		return nil
 	}
 	if a.status == http.StatusServiceUnavailable {
