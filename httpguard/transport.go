@@ -70,7 +70,7 @@ func WithoutRetries() TransportOption {
 
 // RoundTrip implements [http.RoundTripper].
 func (t *RoundTripper) RoundTrip(r *http.Request) (*http.Response, error) {
-	class := max(guard.TicketOf(r.Context()).Class(), overload.High) // the reserves are each guard's own
+	class := max(guard.ClassOf(r.Context()), overload.High) // the reserves are each guard's own
 	return t.calls.RoundTrip(withPriority(r, class), class)
 }
 

@@ -105,6 +105,7 @@ func TestTransportObeysEachWayOfSayingWhen(t *testing.T) {
 		"200|X-RateLimit-Remaining: 0|X-RateLimit-Reset: never":     "0s",
 		"200|X-RateLimit-Remaining: 0|X-RateLimit-Reset: 7|Age: 60": "0s",
 		"200|RateLimit: " + strings.Repeat(",", 2100) + "a;r=0;t=7": "0s",
+		"403|Retry-After: 7":  "7s",
 		"200|Retry-After: 7":  "0s",
 		"503|Retry-After: -7": "0s",
 	} {
@@ -275,6 +276,25 @@ func TestPriorityIsBelievedOnlyFromNamedPeersThatCallDirectly(t *testing.T) {
 	}
 }
 
+func TestPriorityComesFromTheInnermostGuardThatGivesOne(t *testing.T) {
+	var carried string
+	_, last := testload.InMemory(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { carried = r.Header.Get("Weir-Priority") }))
+	transport := httpguard.Transport(last)
+	outer := newRig(t, policy(t, `routes: [{name: batch, match: [/batch/], priority: low}, {name: pay, match: [/pay], class: critical}]`))
+	inner := newRig(t, policy(t, `limits: [{name: slots, by: global, concurrency: 9}],
+		routes: [{name: urgent, match: [/batch/urgent], priority: high}, {name: usual, match: [/batch/usual], priority: normal}]`))
+	s := inMemory(t, outer.Wrap(inner.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if resp, err := transport.RoundTrip(r); err == nil {
+			resp.Body.Close()
+		}
+	}))))
+	for path, want := range map[string]string{"/": "", "/batch/": "low", "/pay": "high", "/batch/urgent": "high", "/batch/usual": ""} {
+		carried = "nothing was sent"
+		s.send(request("GET " + path))
+		equal(t, path, carried, want)
+	}
+}
+
 type answersAtOnce struct{ *http.Response }
 
 func (a answersAtOnce) RoundTrip(*http.Request) (*http.Response, error) { return a.Response, nil }
@@ -282,6 +302,7 @@ func (a answersAtOnce) RoundTrip(*http.Request) (*http.Response, error) { return
 func BenchmarkTransport(b *testing.B) {
 	for name, h := range map[string]http.Header{
 		"plain":      {"Content-Type": {"application/json"}},
+		"with-ietf":  {"Ratelimit": {`"api";r=4000;t=60`}, "Ratelimit-Policy": {`"api";q=5000;w=60`}},
 		"with-quota": {"Date": {time.Now().UTC().Format(http.TimeFormat)}, "X-Ratelimit-Remaining": {"4000"}, "X-Ratelimit-Reset": {fmt.Sprint(time.Now().Unix() + 60)}},
 	} {
 		b.Run(name, func(b *testing.B) {

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/overload"
 	"github.com/weir/weir/internal/request"
 )
 
@@ -65,6 +66,20 @@ func TicketOf(ctx context.Context) request.Ticket {
 		return c.Ticket
 	}
 	return request.Ticket{}
+}
+
+// ClassOf returns the class of ctx's request, from the innermost guard that gives it one.
+func ClassOf(ctx context.Context) overload.Class {
+	for {
+		c, ok := ctx.Value(carrierKey{}).(*Carrier)
+		if !ok {
+			return overload.Normal
+		}
+		if class, isGiven := c.Ticket.Class(); isGiven {
+			return class
+		}
+		ctx = c.Context
+	}
 }
 
 // String keeps a printed context from showing the request.

@@ -126,11 +126,11 @@ func (t Ticket) WouldRefuse() (refusals []engine.Decision) {
 	return refusals
 }
 
-// Class returns the class that the request waits in.
-func (t Ticket) Class() overload.Class {
-	class := overload.Normal
-	t.with(func(rec *record) { class = rec.Importance() })
-	return class
+// Class returns the class that the request waits in, and whether that was given to it.
+func (t Ticket) Class() (class overload.Class, isGiven bool) {
+	class = overload.Normal
+	t.with(func(rec *record) { class, isGiven = rec.Importance(), rec.Priority != "" || rec.Route.Priority != "" })
+	return class, isGiven || class != overload.Normal
 }
 
 // IsBanned reports whether a limit of s has banned the request's address or identities.
