@@ -121,6 +121,7 @@ type rules struct {
 
 // compile spells out the guard's own defaults, and leaves the policy alone.
 func (c Config) compile(sniffs bool, faults *fault.List) *rules {
+	k := guard.Checker{List: faults, Strict: c.Strict}
 	if len(c.Routes) > 0 {
 		faults.Addf("routes", "connections have no routes; move their limits to limits, or use a guard for each listener")
 		c.Routes = nil
@@ -129,7 +130,7 @@ func (c Config) compile(sniffs bool, faults *fault.List) *rules {
 		if l.Concurrency == budget.Auto {
 			faults.Addf(fmt.Sprintf("limits[%d].concurrency", i), "auto: how long a connection lasts says nothing of the server's load; give a number, and put auto on the requests inside")
 		}
-		guard.Checker{List: faults}.OnlyBytes(fmt.Sprintf("limits[%d]", i), l)
+		k.OnlyBytes(fmt.Sprintf("limits[%d]", i), l)
 		if l.Wait > 0 && l.Unit == "" {
 			faults.Addf(fmt.Sprintf("limits[%d].wait", i), "%v: Accept cannot wait for one client; remove it, and use accept_rate to pace connections", l.Wait)
 		}
@@ -141,13 +142,13 @@ func (c Config) compile(sniffs bool, faults *fault.List) *rules {
 
 	// A ceiling that is not in use may be left out even of a strict policy.
 	ifUsed := func(used bool) guard.Checker { return guard.Checker{List: faults, Strict: c.Strict && used} }
-	guard.Default(ifUsed(true), "accept_rate", &c.AcceptRate, budget.PerSecond(defaultAcceptRate), "set it")
+	guard.Default(k, "accept_rate", &c.AcceptRate, budget.PerSecond(defaultAcceptRate), "set it")
 	guard.Default(ifUsed(proxied), "proxy_timeout", &c.ProxyTimeout, defaultWait, "set it")
 	if inspects {
-		guard.Default(ifUsed(true), "peek_timeout", &c.PeekTimeout, defaultWait, "set it")
+		guard.Default(k, "peek_timeout", &c.PeekTimeout, defaultWait, "set it")
 	}
 	guard.Default(ifUsed(proxied || c.PeekTimeout > 0), "max_pending", &c.MaxPending, defaultMaxPending, "set it")
-	guard.Default(ifUsed(true), "idle_timeout", &c.IdleTimeout, defaultIdle, "set it")
+	guard.Default(k, "idle_timeout", &c.IdleTimeout, defaultIdle, "set it")
 	c.checkRanges(faults)
 	if c.KeepDenied && c.EndDenied {
 		faults.Addf("keep_denied", "end_denied says the opposite; remove one")
@@ -171,14 +172,14 @@ func (c *Config) checkRanges(faults *fault.List) {
 		faults.Addf("max_pending", "%d is negative; want 1 or more", c.MaxPending)
 	}
 	// A bare 5 in a Go literal is 5 ns, which would drop every connection.
-	timeout := func(name string, d time.Duration, optional bool) {
-		if d < time.Millisecond && (!optional || d != 0 && d != budget.None) {
+	timeout := func(name string, d time.Duration, alsoAllowed ...time.Duration) {
+		if d < time.Millisecond && !slices.Contains(alsoAllowed, d) {
 			faults.Addf(name, "%v: want a duration of 1ms or more, such as 5s", d)
 		}
 	}
-	timeout("proxy_timeout", c.ProxyTimeout, false)
-	timeout("peek_timeout", c.PeekTimeout, true)
-	timeout("idle_timeout", c.IdleTimeout, true)
+	timeout("proxy_timeout", c.ProxyTimeout)
+	timeout("peek_timeout", c.PeekTimeout, 0, budget.None)
+	timeout("idle_timeout", c.IdleTimeout, budget.None)
 	for i, p := range c.FirstBytes {
 		if len(p) == 0 || len(p) > admission.MaxSniff {
 			faults.Addf(fmt.Sprintf("first_bytes[%d]", i), "has %d bytes; want 1 to %d", len(p), admission.MaxSniff)

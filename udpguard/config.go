@@ -163,11 +163,11 @@ func compile(c Config, faults *fault.List) (*rules, admission.Policy) {
 	if len(c.Routes) > 0 {
 		k.Addf("routes", "a UDP guard has operations in place of routes; move them there")
 	}
-	k.ceiling("max_datagram", &c.MaxDatagram, 1500, largestDatagram)
+	k.Ceiling("max_datagram", &c.MaxDatagram, 1500, largestDatagram)
 	k.size("min_datagram", c.MinDatagram, c.MaxDatagram)
-	k.ceilingOrNone("receive_buffer", &c.ReceiveBuffer, 4<<20, 1<<29)
-	k.ceiling("workers", &c.Workers, 64, 1<<20)
-	k.ceiling("backlog", &c.Backlog, 1024, 1<<20)
+	k.CeilingOrNone("receive_buffer", &c.ReceiveBuffer, 4<<20, 1<<29)
+	k.Ceiling("workers", &c.Workers, 64, 1<<20)
+	k.Ceiling("backlog", &c.Backlog, 1024, 1<<20)
 	if c.Sessions != nil {
 		c.Sessions = k.sessions(*c.Sessions)
 	}
@@ -221,10 +221,10 @@ func (c *Config) eachLimit(f func(setting string, l admission.Limit)) {
 
 func (k *checker) sessions(s Sessions) *Sessions {
 	const most = 1 << 26
-	k.ceiling("sessions.max", &s.Max, 1<<16, most)
-	k.ceilingOrNone("sessions.per_address", &s.PerAddress, 64, most)
-	k.ceilingOrNone("sessions.per_network", &s.PerNetwork, 1024, most)
-	k.ceilingOrNone("sessions.amplification", &s.Amplification, 3, 1<<16)
+	k.Ceiling("sessions.max", &s.Max, 1<<16, most)
+	k.CeilingOrNone("sessions.per_address", &s.PerAddress, 64, most)
+	k.CeilingOrNone("sessions.per_network", &s.PerNetwork, 1024, most)
+	k.CeilingOrNone("sessions.amplification", &s.Amplification, 3, 1<<16)
 	fill(k, "sessions.rate", &s.Rate, budget.PerSecond(2000))
 	if s.Rate.Count < 1 || s.Rate.Per <= 0 {
 		k.Addf("sessions.rate", "%d per %v: want a positive count and period, such as 2000/s", s.Rate.Count, s.Rate.Per)
@@ -247,21 +247,6 @@ func (k *checker) sessions(s Sessions) *Sessions {
 
 func fill[T comparable](k *checker, setting string, v *T, usual T) {
 	guard.Default(k.Checker, setting, v, usual, "set it")
-}
-
-func (k *checker) ceiling(setting string, v *int, usual, most int) {
-	fill(k, setting, v, usual)
-	if *v < 1 || *v > most {
-		k.Addf(setting, "%d is out of range; want 1 to %d", *v, most)
-		*v = most // so that the settings it bounds are not blamed too
-	}
-}
-
-func (k *checker) ceilingOrNone(setting string, v *int, usual, most int) {
-	fill(k, setting, v, usual)
-	if *v < budget.None || *v > most {
-		k.Addf(setting, "%d is out of range; want 1 to %d, or none", *v, most)
-	}
 }
 
 func (k *checker) size(setting string, v, most int) {

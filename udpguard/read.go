@@ -18,7 +18,7 @@ import (
 func (c *Conn) ReadFrom(b []byte) (n int, addr net.Addr, err error) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
-	d, err := c.read(len(b), true)
+	d, err := c.read(intake{size: len(b)})
 	if err != nil {
 		return 0, nil, err
 	}
@@ -30,7 +30,7 @@ func (c *Conn) ReadFrom(b []byte) (n int, addr net.Addr, err error) {
 func (c *Conn) ReadFromUDPAddrPort(b []byte) (n int, addr netip.AddrPort, err error) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
-	d, err := c.read(len(b), true)
+	d, err := c.read(intake{size: len(b)})
 	if err != nil {
 		return 0, addr, err
 	}
@@ -42,7 +42,7 @@ func (c *Conn) ReadFromUDPAddrPort(b []byte) (n int, addr netip.AddrPort, err er
 func (c *Conn) ReadMsgUDP(b, oob []byte) (n, oobn, flags int, addr *net.UDPAddr, err error) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
-	d, err := c.read(len(b), true)
+	d, err := c.read(intake{size: len(b)})
 	if err != nil {
 		return 0, 0, 0, nil, err
 	}
@@ -64,7 +64,7 @@ func (c *Conn) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
 		for _, b := range m.Buffers {
 			room += len(b)
 		}
-		d, err := c.read(room, i == 0)
+		d, err := c.read(intake{size: room, noWait: i > 0})
 		if d == nil && i > 0 {
 			return i, nil // the next call meets the error, if there was one
 		} else if err != nil {
@@ -80,25 +80,25 @@ func (c *Conn) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
 }
 
 // read is next for callers that have no use for a ticket.
-func (c *Conn) read(size int, wait bool) (*datagram, error) {
+func (c *Conn) read(in intake) (*datagram, error) {
 	var p pass
-	d, err := c.next(&intake{size: size}, wait, &p)
+	d, err := c.next(&in, &p)
 	p.ticket.Done()
 	return d, err
 }
 
 // next returns the next admitted datagram, which is good until c.reading is
-// unlocked. Without wait it returns nil rather than ask the socket for more.
+// unlocked.
 //
 // A datagram is screened when its turn comes, not when its batch arrives, so it
 // meets whatever the application made of the one before.
-func (c *Conn) next(in *intake, wait bool, p *pass) (*datagram, error) {
+func (c *Conn) next(in *intake, p *pass) (*datagram, error) {
 	for {
 		if err := c.interrupted(); err != nil {
 			return nil, c.opError("read", err)
 		}
 		if len(c.pending) == 0 {
-			if !wait {
+			if in.noWait {
 				return nil, nil
 			}
 			var err error

@@ -33,9 +33,10 @@ type pass struct {
 	pending   *request.Pending
 }
 
-// An intake is what the reader can accept. A plain read has only a size.
+// An intake is what the reader can accept. A plain read has no ctx or workers.
 type intake struct {
 	size    int             // the room in its buffer
+	noWait  bool            // it would rather have nil than ask the socket for more
 	ctx     context.Context // ends the waits for limits
 	workers *workers
 }

@@ -84,7 +84,7 @@ func (s *server) accept(ctx context.Context) error {
 	s.conn.reading.Lock()
 	defer s.conn.reading.Unlock()
 	var pass pass
-	d, err := s.conn.next(&intake{largestDatagram, ctx, s.conn.workers}, true, &pass)
+	d, err := s.conn.next(&intake{size: largestDatagram, ctx: ctx, workers: s.conn.workers}, &pass)
 	if err != nil {
 		return err
 	}

@@ -93,17 +93,17 @@ func (r *reader) endJSON() (parts []Part) {
 		keep(func(p *place) bool {
 			return p.list.added > 0 || p.seen > 0 && p.bad.err != nil && r.name.namesPart(p.path)
 		})
-		fault = ambiguity(places, false)
+		fault = r.ambiguity(places)
 	case s.usual > 0:
 		keep(func(p *place) bool { return !p.unusual })
 		fault = s.bare
 	case slices.ContainsFunc(places, isListed):
 		keep(isListed) // a lone address beside a list, such as the caller's own, is no part of it
-		fault = ambiguity(places, true)
+		fault = r.ambiguity(places)
 	case s.values == 1 && s.message.err != nil:
 		fault = s.message
 	default:
-		fault = ambiguity(places, true)
+		fault = r.ambiguity(places)
 	}
 	for _, p := range places {
 		fault = earliest(fault, p.bad)
@@ -141,14 +141,14 @@ func (p *place) usualFault() (first lateFault) {
 
 // ambiguity finds addresses that may not be meant as entries: two fields of one
 // kind of object, which could be the ends of a range, or a list of exceptions.
-func ambiguity(places []*place, unselected bool) lateFault {
+func (r *reader) ambiguity(places []*place) lateFault {
 	type kind struct {
 		parent *place
 		ipv4   bool
 	}
 	fields := map[kind]*place{}
 	for _, p := range places {
-		if unselected && exceptionKey.MatchString(p.path) {
+		if len(r.name.selectors) == 0 && exceptionKey.MatchString(p.path) {
 			return lateFault{p.line, fmt.Errorf("%s may hold exceptions to the list; add #select=KEY to the file's name, with the key that holds the entries", quote(p.path))}
 		}
 		if !p.field {

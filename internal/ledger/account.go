@@ -44,7 +44,7 @@ type account struct {
 	// What the next op is to carry.
 	waiters []*waiter
 	late    []Refund
-	tab     *tab // or nil
+	debit   *debit // or nil
 	tried   attempt
 
 	// What an outage has left.

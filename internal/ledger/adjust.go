@@ -39,7 +39,7 @@ func (l *Ledger) Owe(b Budget, n int64) {
 type Receipt struct {
 	from   *account
 	window int64
-	tab    *tab // in place of the window, if they were taken without the server's say
+	debit  *debit // in place of the window, if they were taken without the server's say
 }
 
 // Receipt returns that of an answer which has admitted.
@@ -60,8 +60,8 @@ func (r Receipt) GiveBack(n int64) {
 	a.shard.mu.Lock()
 	defer a.shard.mu.Unlock()
 	now := a.ledger.now()
-	if r.tab != nil {
-		a.takeOff(r.tab, n, now)
+	if r.debit != nil {
+		a.takeOff(r.debit, n, now)
 	} else {
 		a.giveBack(Refund{n, r.window}, now)
 	}

@@ -18,9 +18,9 @@ const (
 	longPeriod = time.Hour
 )
 
-// A tab is the tokens that were charged without the server's say and go to it in one
-// op. The account's tab is open. The one in its flight is on its way.
-type tab struct {
+// A debit is the tokens that were charged without the server's say and go to it in one
+// op. The account's debit is open. The one in its flight is on its way.
+type debit struct {
 	tokens int64
 	refund int64 // given back while it was on its way
 
@@ -28,53 +28,53 @@ type tab struct {
 	window int64 // in which, once it has
 }
 
-func (t *tab) owed() int64 {
-	if t == nil {
+func (d *debit) owed() int64 {
+	if d == nil {
 		return 0
 	}
-	return max(t.tokens-t.refund, 0)
+	return max(d.tokens-d.refund, 0)
 }
 
 // A doubt is an op that failed. It may have been applied, and may yet be. It is
 // repeated until the server says which, and no other op goes before that.
 type doubt struct {
-	op   Op
-	tab  *tab
-	sent time.Duration
+	op    Op
+	debit *debit
+	sent  time.Duration
 }
 
-// owe puts tokens on the open tab.
+// owe adds tokens to the open debit.
 func (a *account) owe(tokens int64, now time.Duration) {
 	a.dropLapsed(now)
-	if a.tab == nil {
-		a.tab = new(tab)
+	if a.debit == nil {
+		a.debit = new(debit)
 	}
-	a.tab.tokens = min(a.tab.tokens+tokens, MaxDebt)
+	a.debit.tokens = min(a.debit.tokens+tokens, MaxDebt)
 	a.view.spend(&a.numbers, tokens, now)
 }
 
-// takeOff gives back n of a tab's tokens.
-func (a *account) takeOff(t *tab, n int64, now time.Duration) {
-	n = min(n, t.owed())
+// takeOff gives back n of a debit's tokens.
+func (a *account) takeOff(d *debit, n int64, now time.Duration) {
+	n = min(n, d.owed())
 	switch {
 	case n == 0:
-	case t == a.tab:
-		t.tokens -= n
+	case d == a.debit:
+		d.tokens -= n
 		a.view.spend(&a.numbers, -n, now)
-	case t.landed:
-		t.tokens -= n
-		a.giveBack(Refund{n, t.window}, now)
+	case d.landed:
+		d.tokens -= n
+		a.giveBack(Refund{n, d.window}, now)
 	default:
-		t.refund += n
+		d.refund += n
 	}
 }
 
-// land notes that the server has charged a tab, which may be nil, to a window.
-func (a *account) land(t *tab, window int64, now time.Duration) {
-	if t != nil {
-		refund := t.refund
-		t.landed, t.window, t.refund = true, window, 0
-		a.takeOff(t, refund, now)
+// land notes that the server has charged a debit, which may be nil, to a window.
+func (a *account) land(d *debit, window int64, now time.Duration) {
+	if d != nil {
+		refund := d.refund
+		d.landed, d.window, d.refund = true, window, 0
+		a.takeOff(d, refund, now)
 	}
 }
 
@@ -85,7 +85,7 @@ func (a *account) stall(now time.Duration) {
 	}
 }
 
-// dropLapsed takes off the tabs what has stopped counting while they waited, as when
+// dropLapsed takes off the debits what has stopped counting while they waited, as when
 // its window has ended. The view has counted all of it, so no more than the view's
 // debt can still count, and the newest charges last longest. A slow bucket is charged
 // in full, since what it has regained may have paid for other instances' tokens.
@@ -94,15 +94,15 @@ func (a *account) dropLapsed(now time.Duration) {
 		return
 	}
 	counting := a.view.debt.Owed(int64(now))
-	if t := a.tab; t != nil {
-		t.tokens = min(t.tokens, counting)
-		counting -= t.tokens
-		if t.tokens == 0 {
-			a.tab = nil
+	if open := a.debit; open != nil {
+		open.tokens = min(open.tokens, counting)
+		counting -= open.tokens
+		if open.tokens == 0 {
+			a.debit = nil
 		}
 	}
-	if d := a.doubt; d != nil && d.tab != nil {
-		d.tab.tokens = min(d.tab.tokens, counting)
+	if d := a.doubt; d != nil && d.debit != nil {
+		d.debit.tokens = min(d.debit.tokens, counting)
 	}
 }
 
@@ -128,13 +128,13 @@ func (a *account) isPastRation(r *Request, cost int64, now time.Duration) bool {
 		perPeriod = int64(n.Count)
 	}
 	a.dropLapsed(now)
-	left := float64(max(n.Size/grantShare, 1) - a.tab.owed())
+	left := float64(max(n.Size/grantShare, 1) - a.debit.owed())
 	if a.stalled {
 		left += float64(perPeriod) * float64(now-a.stalledAt) / float64(n.Period)
 	}
 	returning := a.tokens
 	if d := a.doubt; d != nil {
-		left -= float64(d.tab.owed())
+		left -= float64(d.debit.owed())
 		returning += d.op.Return.Tokens
 	}
 	cost = max(cost, 1)
@@ -145,14 +145,14 @@ func (a *account) isPastRation(r *Request, cost int64, now time.Duration) bool {
 }
 
 // fallBack answers a request that the server could not be asked about. What it admits
-// goes on the tab, and its slot is held, for the server to count when it is back.
+// is a debit, and its slot is held, for the server to count when it is back.
 func (a *account) fallBack(r *Request, cost int64, err error, now time.Duration) Answer {
 	a.stall(now)
 	defer a.schedule()
 	if a.isPastRation(r, cost, now) {
 		return Answer{Verdict: tracker.Unavailable, Err: err}
 	}
-	answer := a.admitOnTab(cost, now)
+	answer := a.admitAsDebit(cost, now)
 	answer.Level, answer.Err = tracker.Level{}, err
 	return answer
 }
@@ -168,20 +168,20 @@ func untracked(r *Request, err error) Answer {
 // repeat makes op the repeat of the one in doubt.
 func (a *account) repeat(op *Op, now time.Duration) flight {
 	d := a.doubt
-	carries := d.tab.owed() > 0 || d.op.Return.Tokens > 0 || len(d.op.Late) > 0
+	carries := d.debit.owed() > 0 || d.op.Return.Tokens > 0 || len(d.op.Late) > 0
 	if carries && now-d.sent > receiptLife { // the server may take it for a new one
 		a.ledger.lost.Add(1)
 		d.op.Return, d.op.Late = Refund{}, nil
-		if d.tab != nil {
-			d.tab.tokens = 0
+		if d.debit != nil {
+			d.debit.tokens = 0
 		}
 	}
 	*op = d.op
 	op.Repeat, op.Held, op.Capped = true, a.held, a.capsCharges()
-	if d.tab != nil {
-		op.Owed = d.tab.tokens
+	if d.debit != nil {
+		op.Owed = d.debit.tokens
 	}
-	return flight{account: a, tab: d.tab, sent: now}
+	return flight{account: a, debit: d.debit, sent: now}
 }
 
 // capsCharges reports whether an outage's charges are to do no more than empty the
@@ -210,7 +210,7 @@ func (a *account) hearRepeat(op *Op, r *Reply, now time.Duration) {
 // hasBacklog reports whether there are tokens of which the server has yet to hear.
 func (a *account) hasBacklog(now time.Duration) bool {
 	a.dropLapsed(now)
-	return a.doubt != nil || a.tab.owed() > 0 || a.tokens > 0 || len(a.late) > 0
+	return a.doubt != nil || a.debit.owed() > 0 || a.tokens > 0 || len(a.late) > 0
 }
 
 // giveUp drops the backlog, and counts that.
@@ -219,10 +219,10 @@ func (a *account) giveUp(now time.Duration) {
 		return
 	}
 	a.ledger.lost.Add(1)
-	if a.tab != nil {
-		a.tab.tokens = 0
+	if a.debit != nil {
+		a.debit.tokens = 0
 	}
-	a.doubt, a.tab, a.tokens, a.late = nil, nil, 0, nil
+	a.doubt, a.debit, a.tokens, a.late = nil, nil, 0, nil
 }
 
 // CountLoss notes that a request stands although its answer was [Answer.Untracked].

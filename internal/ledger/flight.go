@@ -14,7 +14,7 @@ type flight struct {
 	takers     []*waiter // one for each of the op's costs
 	inspectors []*waiter
 	tried      attempt
-	tab        *tab
+	debit      *debit
 	sent       time.Duration
 }
 
@@ -27,11 +27,11 @@ func (a *account) depart(op *Op) flight {
 	if a.doubt != nil {
 		return a.repeat(op, now)
 	}
-	f := flight{account: a, tried: a.tried, tab: a.tab, sent: now}
+	f := flight{account: a, tried: a.tried, debit: a.debit, sent: now}
 	a.seq++
 	*op = Op{
 		Name: a.name, Numbers: a.numbers, Holder: a.holder, Seq: a.seq,
-		Late: a.late, Owed: a.tab.owed(), Capped: a.capsCharges(), Held: a.held,
+		Late: a.late, Owed: a.debit.owed(), Capped: a.capsCharges(), Held: a.held,
 	}
 	if a.tried.mayBan {
 		op.Tried = max(a.tried.cost, 1)
@@ -46,7 +46,7 @@ func (a *account) depart(op *Op) flight {
 		}
 	}
 	a.waiters = slices.Delete(a.waiters, 0, boarding)
-	a.late, a.tab, a.tried, a.dirty = nil, nil, attempt{}, false
+	a.late, a.debit, a.tried, a.dirty = nil, nil, attempt{}, false
 
 	if a.ledger.closed.Load() {
 		op.Held = 0
@@ -108,7 +108,7 @@ func (a *account) fail(f *flight, op *Op, err error, now time.Duration) {
 	}
 	changes := len(op.Costs)+len(op.Late) > 0 || op.Owed+op.Return.Tokens > 0
 	if changes && !op.Repeat {
-		a.doubt = &doubt{*op, f.tab, f.sent}
+		a.doubt = &doubt{*op, f.debit, f.sent}
 	}
 	if a.ledger.stopped.Load() {
 		a.giveUp(now)
@@ -132,7 +132,7 @@ func (a *account) noteReturned(now time.Duration) {
 
 // hasNews reports whether anything that arose during a flight is still to be sent.
 func (a *account) hasNews(now time.Duration) bool {
-	return len(a.waiters) > 0 || a.tab.owed() > 0 || a.tried.made || a.returns(now)
+	return len(a.waiters) > 0 || a.debit.owed() > 0 || a.tried.made || a.returns(now)
 }
 
 // returns reports whether the next op may free a slot or tokens.
@@ -152,11 +152,11 @@ func (a *account) hear(f *flight, op *Op, r *Reply, now time.Duration) {
 	a.dropLapsed(now)
 	a.enter(r.Window)
 	a.view, a.heard, a.hasHeard, a.resets = viewOf(n, r, now), now, true, a.shard.resets
-	if owed := a.tab.owed(); owed > 0 {
+	if owed := a.debit.owed(); owed > 0 {
 		a.view.spend(n, owed, now)
 	}
 	if op.Repeat {
-		a.land(f.tab, r.Window, now)
+		a.land(f.debit, r.Window, now)
 		a.hearRepeat(op, r, now)
 		return
 	}
@@ -183,7 +183,7 @@ func (a *account) hear(f *flight, op *Op, r *Reply, now time.Duration) {
 		later += answer.tokens
 		w.finish(answer)
 	}
-	a.land(f.tab, r.Window, now)
+	a.land(f.debit, r.Window, now)
 	for _, w := range f.inspectors {
 		w.finish(Answer{Level: a.level(now)})
 	}

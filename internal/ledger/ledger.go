@@ -132,15 +132,15 @@ func (l *Ledger) newAccount(sh *shard, b *Budget, name string) *account {
 }
 
 // Peek asks the server what is left of a budget.
-func (l *Ledger) Peek(b Budget) (tracker.Level, error) { return l.inspect(&b, false) }
+func (l *Ledger) Peek(b Budget) (tracker.Level, error) { return l.inspect(&b, &waiter{inspects: true}) }
 
 // Reset forgives a budget's debt and lifts its ban.
 func (l *Ledger) Reset(b Budget) error {
-	_, err := l.inspect(&b, true)
+	_, err := l.inspect(&b, &waiter{inspects: true, resets: true})
 	return err
 }
 
-func (l *Ledger) inspect(b *Budget, reset bool) (tracker.Level, error) {
+func (l *Ledger) inspect(b *Budget, w *waiter) (tracker.Level, error) {
 	sh := l.lock(b)
 	defer sh.mu.Unlock()
 	a, ok := sh.accounts.Get(*b)
@@ -150,7 +150,7 @@ func (l *Ledger) inspect(b *Budget, reset bool) (tracker.Level, error) {
 			return tracker.Level{}, errNoRoom
 		}
 	}
-	answer := a.await(&waiter{inspects: true, resets: reset}, new(Stage))
+	answer := a.await(w, new(Stage))
 	return answer.Level, answer.Err
 }
 

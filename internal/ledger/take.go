@@ -237,21 +237,21 @@ func (a *account) credit(cost int64, mayBan bool, now time.Duration) Answer {
 		busy += a.view.others
 	}
 	if verdict, wait := a.view.judge(&a.numbers, cost, busy, now); verdict != tracker.Admit {
-		a.tried = attempt{true, cost, mayBan || a.tried.mayBan}
+		a.tried = attempt{made: true, cost: cost, mayBan: mayBan || a.tried.mayBan}
 		return a.refuse(verdict, wait, now)
 	}
-	answer := a.admitOnTab(cost, now)
+	answer := a.admitAsDebit(cost, now)
 	answer.Credit = true
 	return answer
 }
 
-// admitOnTab admits a request, and leaves it to the next op to charge the server.
-func (a *account) admitOnTab(cost int64, now time.Duration) Answer {
+// admitAsDebit admits a request, and leaves it to the next op to charge the server.
+func (a *account) admitAsDebit(cost int64, now time.Duration) Answer {
 	if !a.numbers.Failures {
 		a.owe(cost, now)
 	}
 	answer := a.admit(cost, now)
-	answer.receipt = Receipt{from: a, tab: a.tab}
+	answer.receipt = Receipt{from: a, debit: a.debit}
 	return answer
 }
 

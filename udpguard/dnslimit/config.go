@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/internal/addrlist"
 	"github.com/weir/weir/internal/fault"
+	"github.com/weir/weir/internal/guard"
 )
 
 // Config describes a [Limiter]. A zero value means the default, and every rate
@@ -63,27 +64,15 @@ func (c *Config) resolve(faults *fault.List) (exempt *addrlist.Set) {
 		faults.Addf("window", "%v is out of range; want whole seconds from 1s to 1h", c.Window)
 		c.Window = time.Second
 	}
-	orNone := func(setting string, n *int, byDefault, most int) {
-		if *n < budget.None || *n > most {
-			faults.Addf(setting, "%d is out of range; want 1 to %d, or none", *n, most)
-			*n = 0
-		}
-		*n = cmp.Or(*n, byDefault)
-	}
+	k := guard.Checker{List: faults}
 	fastest := math.MaxInt32 / (1 + int(c.Window/time.Second)) // an account must fit a bucket
-	orNone("responses_per_second", &c.ResponsesPerSecond, 20, fastest)
-	orNone("nxdomains_per_second", &c.NXDomainsPerSecond, c.ResponsesPerSecond, fastest)
-	orNone("bytes_per_second", &c.BytesPerSecond, 128<<10, fastest)
-	orNone("slip", &c.Slip, 2, 10)
+	k.CeilingOrNone("responses_per_second", &c.ResponsesPerSecond, 20, fastest)
+	k.CeilingOrNone("nxdomains_per_second", &c.NXDomainsPerSecond, c.ResponsesPerSecond, fastest)
+	k.CeilingOrNone("bytes_per_second", &c.BytesPerSecond, 128<<10, fastest)
+	k.CeilingOrNone("slip", &c.Slip, 2, 10)
 
-	prefix := func(setting string, bits *int, byDefault, most int) {
-		*bits = cmp.Or(*bits, byDefault)
-		if *bits < 1 || *bits > most {
-			faults.Addf(setting, "%d is out of range; want 1 to %d", *bits, most)
-		}
-	}
-	prefix("ipv4_prefix", &c.IPv4Prefix, 24, 32)
-	prefix("ipv6_prefix", &c.IPv6Prefix, 56, 128)
+	k.Ceiling("ipv4_prefix", &c.IPv4Prefix, 24, 32)
+	k.Ceiling("ipv6_prefix", &c.IPv6Prefix, 56, 128)
 
 	_, err := c.Keys.Resolve()
 	faults.Add("keys", err)
