@@ -2,6 +2,7 @@ package udpguard
 
 import (
 	"bytes"
+	"encoding/hex"
 	"net/netip"
 	"testing"
 	"time"
@@ -79,5 +80,17 @@ func BenchmarkCookie(b *testing.B) {
 		if !cookies.Check(cookies.Append(room, peer), peer) {
 			b.Fatal("a new cookie was refused")
 		}
+	}
+}
+
+// Replicas of two releases run side by side during an upgrade.
+func TestACookieIsTheOneThatTheReleaseMakes(t *testing.T) {
+	const released = "185c50002ed9834cd10b0eeccfc2682de8472d03" // by commit 19b3c46
+	cookies, err := NewCookies(CookieConfig{Secret: []byte("sixteen bytes ok"), Clock: func() time.Time { return time.Unix(1_800_000_000, 0) }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := hex.EncodeToString(cookies.Append(nil, netip.MustParseAddrPort("192.0.2.7:4000"))); got != released {
+		t.Errorf("got %s, want %s", got, released)
 	}
 }
