@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 	"time"
 )
 
@@ -21,7 +22,9 @@ const (
 	// A cookie may come from a server whose clock is this far ahead.
 	clockSkew = 2 * time.Second
 
-	keyPeriod       = 2 * time.Minute // for which one key is used
+	// A key is used for one period. That is more than a lifetime and the skew,
+	// so at most two keys are in use at a time.
+	keyPeriod       = 2 * time.Minute
 	longestLifetime = time.Minute
 )
 
@@ -51,6 +54,12 @@ type Cookies struct {
 	secret   [sha256.Size]byte
 	lifetime time.Duration
 	clock    func() time.Time
+	keys     [2]atomic.Pointer[cookieKey] // for even and odd periods
+}
+
+type cookieKey struct {
+	period int64
+	bytes  [sha256.Size]byte
 }
 
 // NewCookies returns a source of cookies.
@@ -97,12 +106,20 @@ func (c *Cookies) Check(cookie []byte, peer netip.AddrPort) bool {
 func (c *Cookies) issue(peer netip.AddrPort, milli int64) (cookie [CookieSize]byte) {
 	binary.BigEndian.PutUint32(cookie[:], uint32(milli))
 	addr := peer.Addr().As16()
-	b := append(make([]byte, 0, sha256.BlockSize), c.secret[:]...)
-	key := sha256.Sum256(binary.BigEndian.AppendUint64(b, uint64(milli/keyPeriod.Milliseconds())))
-	b = append(b[:0], key[:]...)
+	b := append(make([]byte, 0, sha256.BlockSize), c.key(milli/keyPeriod.Milliseconds())...)
 	b = append(b, cookie[:stampSize]...)
 	b = append(b, addr[:]...)
 	mac := sha256.Sum256(binary.BigEndian.AppendUint16(b, peer.Port()))
 	copy(cookie[stampSize:], mac[:])
 	return cookie
+}
+
+func (c *Cookies) key(period int64) []byte {
+	slot := &c.keys[period&1]
+	key := slot.Load()
+	if key == nil || key.period != period {
+		key = &cookieKey{period, sha256.Sum256(binary.BigEndian.AppendUint64(c.secret[:], uint64(period)))}
+		slot.Store(key)
+	}
+	return key.bytes[:]
 }
