@@ -23,9 +23,9 @@ type lookup struct {
 	Bits       int                          `json:"bits"`
 	Identities map[string]map[string]string `json:"identities,omitempty"`
 
-	Outcome outcome               `json:"outcome"` // the worst of the verdicts'
-	Refused bool                  `json:"refused"` // or shed
-	Brake   admission.BrakeChange `json:"brake,omitzero"`
+	Outcome outcome               `json:"outcome"`        // the worst of the verdicts'
+	Refused bool                  `json:"refused"`        // or shed
+	Brake   admission.BrakeChange `json:"brake,omitzero"` // the change that governs the client
 
 	Verdicts  []verdict   `json:"verdicts"` // the worst first
 	Denials   []denial    `json:"denials"`
@@ -36,10 +36,10 @@ type lookup struct {
 // A denial is a list or a country rule that refuses the address.
 type denial struct {
 	Gate   string      `json:"gate"`
-	Rule   engine.Rule `json:"rule"`
+	Rule   engine.Rule `json:"rule"` // policy_deny, added_deny, allow, route_allow with a Route, or country
 	Route  string      `json:"route,omitempty"`
 	Shadow bool        `json:"shadow"`
-	Partly bool        `json:"partly"`
+	Partly bool        `json:"partly"` // it covers only some of a network
 }
 
 // unchecked is a limit whose key has parts that the look-up did not give.

@@ -15,6 +15,7 @@ import (
 )
 
 // statusEntries bounds the lists in a status, which the page asks for every second.
+// A gate's endpoints are so many strained ones of each limit, and so many others.
 const statusEntries = 20
 
 type status struct {
@@ -39,7 +40,7 @@ type gateStatus struct {
 	Mode       admission.Mode `json:"mode"` // the policy's
 	Loaded     time.Time      `json:"policy_since"`
 	KillSwitch bool           `json:"kill_switch"`
-	Restart    restart        `json:"restart"`
+	Restart    restart        `json:"restart"` // what a restart keeps
 
 	// Totals over the routes. Admitted includes WouldRefuse, InFlight and cached answers.
 	Admitted    uint64 `json:"admitted"`

@@ -13,7 +13,7 @@ type outcome int
 
 const (
 	served outcome = iota
-	cached
+	cached         // a probe over its limit
 	waits
 	shed // for want of room in the server, and not for what the client has spent
 	refused
@@ -27,16 +27,16 @@ func (o outcome) MarshalText() ([]byte, error) {
 type verdict struct {
 	Gate    string          `json:"gate"`
 	Routes  []string        `json:"routes,omitempty"` // left out if that is all of them
-	For     admission.Peers `json:"for,omitempty"`
+	For     admission.Peers `json:"for,omitempty"`    // the kind of UDP peer, if that matters
 	Outcome outcome         `json:"outcome"`
 
 	Reason     admission.Reason `json:"reason,omitzero"`
 	Limit      string           `json:"limit,omitempty"`
-	RetryAfter float64          `json:"retry_seconds,omitzero"`
-	Wait       float64          `json:"wait_seconds,omitzero"`
-	MaxWait    float64          `json:"max_wait_seconds,omitzero"`
-	Shed       float64          `json:"shed_share,omitzero"`
-	Endpoint   string           `json:"endpoint,omitempty"`
+	RetryAfter float64          `json:"retry_seconds,omitzero"`    // left out if it depends on other work ending
+	Wait       float64          `json:"wait_seconds,omitzero"`     // about how long it waits, if that can be told
+	MaxWait    float64          `json:"max_wait_seconds,omitzero"` // when it would be refused after all
+	Shed       float64          `json:"shed_share,omitzero"`       // the part that get no slot in time; from a half, the outcome is shed
+	Endpoint   string           `json:"endpoint,omitempty"`        // the strained one
 }
 
 func verdictOf(t trial) verdict {
@@ -94,27 +94,27 @@ type standing struct {
 	Reason     admission.Reason `json:"reason,omitzero"`
 	RetryAfter float64          `json:"retry_seconds,omitzero"`
 	Ban        float64          `json:"ban_seconds,omitzero"` // that a request would start if it is refused for want of tokens
-	Shadow     bool             `json:"shadow"`
-	Waits      bool             `json:"waits,omitzero"`
-	Routes     []string         `json:"routes,omitempty"` // that Reason is about, or else that have the limit; nil for all
-	Cost       int              `json:"cost,omitzero"`
+	Shadow     bool             `json:"shadow"`               // a refusal is only counted
+	Waits      bool             `json:"waits,omitzero"`       // in line, in place of a refusal
+	Routes     []string         `json:"routes,omitempty"`     // that Reason is about, or else that have the limit; nil for all
+	Cost       int              `json:"cost,omitzero"`        // the tokens that the cheapest of those routes needs
 	For        admission.Peers  `json:"for,omitempty"`
 
-	Quota      quota  `json:"quota,omitzero"`
+	Quota      quota  `json:"quota,omitzero"` // what is left
 	Unit       string `json:"unit,omitempty"`
 	InFlight   int    `json:"in_flight"`
-	Slots      int    `json:"concurrency,omitzero"`
-	Overflowed bool   `json:"overflowed,omitzero"`
-	Exempt     bool   `json:"exempt,omitzero"`
-	Unlimited  bool   `json:"unlimited,omitzero"`
+	Slots      int    `json:"concurrency,omitzero"` // the cap on InFlight
+	Overflowed bool   `json:"overflowed,omitzero"`  // the table is full, so the key shares a budget
+	Exempt     bool   `json:"exempt,omitzero"`      // the limit skips this address
+	Unlimited  bool   `json:"unlimited,omitzero"`   // the limit skips this plan
 
 	Plan     string `json:"plan,omitempty"`
-	Adjusted bool   `json:"adjusted,omitzero"`
-	Assumed  bool   `json:"plan_assumed,omitzero"`
+	Adjusted bool   `json:"adjusted,omitzero"`     // the plan is raised or lowered
+	Assumed  bool   `json:"plan_assumed,omitzero"` // the client's terms are not known here
 
 	Shared     bool             `json:"shared,omitzero"`
-	StoreError string           `json:"store_error,omitempty"`
-	Outage     admission.Outage `json:"outage,omitempty"` // with a StoreError
+	StoreError string           `json:"store_error,omitempty"` // why the shared store did not answer
+	Outage     admission.Outage `json:"outage,omitempty"`      // with a StoreError: what the limit does meanwhile
 }
 
 func standingsOf(v visitor, limits []*engine.Limit, trials []trial) (standings []standing) {

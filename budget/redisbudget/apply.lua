@@ -1,5 +1,25 @@
--- Applies one op to one key. The op's fields are described in package ledger,
--- and the stored format in docs/formats.md.
+-- Applies one op to one key. The op's fields are described in package ledger.
+--
+-- The key is a hash. In version 1 of the stored format, each field holds
+-- little-endian doubles, and then unsigned 32-bit integers:
+--
+--   s  Doubles: the debt in tokens; its time, or the window's start; the period,
+--      or the window's length; the end of the ban; the end of the last grant; the
+--      next sweep of holders; the end of the last lease.
+--      Integers: tokens per period, or 0 for a window; slots in use.
+--   w  Only for a calendar window. Doubles: 0; the window's end. Integers: 0; 2; 0.
+--   h  Only for a sliding window. Doubles, for each of up to 20 entries, oldest
+--      first: its time; its tokens.
+--   8 random bytes, one field for each holder.
+--      Doubles: the number of its last call; the end of its lease.
+--      Integers: slots held; requests admitted and tokens granted by that call.
+--
+-- A sliding window may also be stored with no h, and a w that has the previous
+-- window's tokens first and 1 in place of 2. It opens with each window's tokens
+-- spread evenly over that window.
+--
+-- A key expires when its debt, its ban and its last lease have all ended. While
+-- it has a debt, a holder's field stays for an hour after its lease.
 --
 -- Times are microseconds on the server's clock. Numbers travel and are stored
 -- as packed doubles, since Lua's text form of one keeps only 14 digits.

@@ -51,7 +51,20 @@ func newBackend(client redis.UniversalClient, c Config) *backend {
 	return b
 }
 
-// Name has no hash tag, so keys spread over a cluster. No script takes two.
+// Name returns PREFIX:v1:HASH, which is part of the stored format. It has no hash tag, so
+// keys spread over a cluster. No script takes two.
+//
+// HASH is the first 16 bytes of an HMAC-SHA256 under the secret, in unpadded URL-safe
+// base64. The HMAC's input is, in order:
+//
+//  1. The client's 16-byte key. That is a masked address in IPv6 form, zeros for a global
+//     limit, or the start of an identity's SHA-256 with 0xff for its first byte.
+//  2. "UNIT:" for a limit with a unit, and then "session/" for one by session.
+//  3. Five values between spaces: the limit's name, its identity's name, its IPv4 and IPv6
+//     prefix lengths, and the gate's name. A length is -1 for none, and 0 unless the limit
+//     counts by address or network.
+//
+// The caller gives the last two as limit.
 func (b *backend) Name(limit string, key keying.Key) string {
 	mac := b.macs.Get().(hash.Hash)
 	defer b.macs.Put(mac)

@@ -9,6 +9,22 @@
 // is stored. Quiet keys and small limits are exact. A busy key takes up to 1/32
 // of its limit ahead, for half a second, and so seldom waits for the server.
 // docs/redis.md states the bounds, and what happens in an outage.
+//
+// # Between instances
+//
+// When one shared limit refuses, the earlier ones get their tokens back a round trip
+// later, unless the instance crashes. Other instances see a Settle within half a second,
+// and a Refund or a Reset within [Config.Recheck]. An instance that is cut off for a whole
+// [Config.Lease] loses its slots until it is back.
+//
+// # After an outage
+//
+// A probe tries the server every 250 ms, and each node of a cluster is judged apart.
+// Finding a frozen master's successor can take the client's ReadTimeout.
+//
+// What was admitted meanwhile is then charged. Windows that have ended are not, and a
+// sliding one counts from the server's return. A bucket that refills within an hour is at
+// most emptied, unless it has a unit or counts failures.
 package redisbudget
 
 import (

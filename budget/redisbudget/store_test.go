@@ -42,7 +42,7 @@ func TestNewNamesEveryFault(t *testing.T) {
 	}
 }
 
-// aliceKey is the name of alice's key, worked out as docs/formats.md says.
+// aliceKey is the name of alice's key, worked out as the comment of backend.Name says.
 func aliceKey() string {
 	mac := hmac.New(sha256.New, []byte(secret))
 	address := alice.As16()
@@ -51,7 +51,7 @@ func aliceKey() string {
 	return "weir:v1:" + base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:16])
 }
 
-// A state is field "s" of a key, as docs/formats.md lays it out.
+// A state is field "s" of a key, as apply.lua lays it out.
 type state struct {
 	Debt, Since, Period, Banned, Lent, Sweep, Kept float64
 	Count, Busy                                    uint32
@@ -102,7 +102,7 @@ func TestTheStoredFormatIsVersion1(t *testing.T) {
 	}
 }
 
-// The names were worked out from docs/formats.md, without this module's code.
+// The names were worked out from the comment of backend.Name, without this module's code.
 func TestTheNamesOfKeysAreVersion1(t *testing.T) {
 	t.Parallel()
 	server := testredis.Start(t)

@@ -62,7 +62,12 @@ func (r retryable) Unwrap() error { return r.error }
 
 // WriteError answers an HTTP request with the status that fits an error from
 // a [Queue], and a JSON problem body whose "code" names it. A [*CapacityError]
-// becomes 429 capacity_exhausted with a Retry-After header.
+// becomes 429 capacity_exhausted with a Retry-After header. The statuses and
+// codes are:
+//
+//	429 capacity_exhausted  400 invalid_request         403 not_initiator
+//	503 braked              413 payload_too_large       404 not_found
+//	500 internal_error      422 idempotency_key_reused  409 already_ended
 //
 // An error that is not the caller's doing becomes a 500 that reveals nothing.
 // WriteError returns the status, so that the caller can log those.

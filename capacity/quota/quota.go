@@ -18,6 +18,15 @@ const Unlimited = -1
 // ErrInvalid is wrapped by errors that are the input's doing but pass no limit:
 // a broken stream, a corrupt archive, an unsafe or repeated name, or a scope,
 // ID or amount that a [Ledger] cannot take.
+//
+// A transfer refuses:
+//
+//   - a name that leaves the folder, is used twice, is not UTF-8, has control
+//     characters or passes 1,000 bytes;
+//   - a backslash in a tar's name, a device, a pipe, and a link unless [Limits.Links]
+//     allows it;
+//   - a wrong size or checksum, encryption, and headers out of all proportion to
+//     [Limits.Files].
 var ErrInvalid = errors.New("quota: invalid input")
 
 // A Resource is something that is counted against a limit or a ceiling.

@@ -1,5 +1,41 @@
-// Package statefile reads and writes the state file, whose format docs/formats.md
-// describes. It knows the records of trackers, and nothing of gates.
+// Package statefile reads and writes the state file. It knows the records of trackers,
+// and nothing of gates.
+//
+// The file PATH is written as PATH.new and renamed. Its process holds a lock on
+// PATH.lock, which stays.
+//
+// # Version 1
+//
+// A word is 8 bytes, little-endian, and a number is an unsigned varint. Times are in
+// Unix nanoseconds. The file has, in order:
+//
+//  1. The line "weir state 1".
+//  2. An [Operator], as a line of JSON.
+//  3. For each limit: a [Limit], as a line of JSON; the time of the save, in one word;
+//     the seed, in four; its records; and a zero byte.
+//  4. The CRC-32C of all that, in 4 bytes, little-endian.
+//
+// A record has these parts, in order:
+//
+//	part   when      holds
+//	flags  always    a byte: 1 key, 2 overflow row, 4 new pace, 8 ban, 16 the ban is
+//	                 shadowed, 32 the debt came from a row
+//	hash   key       a word; 0 for a global limit
+//	row    row       two numbers, its index and how many rows there are; four words,
+//	                 a Bloom filter of the keys that drew on it
+//	pace   new pace  three numbers, which hold for later records too: 0 rate, 1 fixed,
+//	                 2 sliding or 3 calendar; the period; a rate's count, or 0
+//	end    always    a word: when nothing is owed any more, or 0
+//	ban    ban       a word: when the ban ends
+//	rest   rate      a number: the debt ends this many parts of a nanosecond, out of
+//	                 the count, before the end
+//	spent  window    a number, and that many pairs of numbers: tokens, and how long
+//	                 before the end they stop counting
+//
+// The hash is of the client's 16-byte key, as package redisbudget describes it for the
+// names of its keys, taken as two big-endian words. They are XORed with the seed's first
+// two and multiplied to 128 bits. The high and the low half are XORed with the other two
+// and multiplied again, and those halves are XORed.
 package statefile
 
 import (

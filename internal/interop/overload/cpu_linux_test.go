@@ -135,6 +135,7 @@ func (s remote) offer(perSecond float64, length time.Duration) (answered int, la
 // BenchmarkCPUBound offers five times its capacity to a server that hashes for
 // some milliseconds: cold, from its first request, or warm, after light traffic.
 // The client shares the machine, and on two cores takes some of the server's time.
+// The light traffic lasts two seconds and the overload twelve. The p99 is of the last six.
 func BenchmarkCPUBound(b *testing.B) {
 	for _, procs := range []int{1, 2} {
 		for _, guard := range []string{"weir", fixedCap, "no guard", "failsafe-go", "Vegas", "Gradient2"} {

@@ -163,6 +163,15 @@ func printHeading(columns ...string) {
 	fmt.Printf("| %s |\n|%s\n", strings.Join(columns, " | "), strings.Repeat("---|", len(columns)))
 }
 
+// TestTable prints the scenes of worker pools. Unless a row says otherwise, the server has
+// 8 workers, the mean service time S is 20 ms, and a request takes from 0.5 to 1.5 S.
+// Arrivals are Poisson, at ten times the capacity from the first request, and clients give
+// up after a second. A p99, and the share of some clients' requests that was served, leave
+// out the first tenth of a scene.
+//
+// The heavy tail is log-normal, with a standard deviation of 2 S. The tenth minute has an S
+// of 100 ms. In a slowdown, a server at 0.6 of its capacity becomes five times slower for a
+// minute, and counts as healed 3 s later.
 func TestTable(t *testing.T) {
 	if !*table {
 		t.Skip("it takes minutes; run make overload")

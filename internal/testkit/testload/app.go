@@ -10,6 +10,17 @@ import (
 
 // An App is an application drawn from a seed: endpoints behind one handler, and the
 // back ends that they use. Its usual traffic keeps each back end 30 to 60% busy.
+//
+// It has 2 to 6 endpoints, or sometimes over 100, with work of 1 ms to 4 s: even,
+// log-normal or hit-or-miss. They use one or two back ends of 4 to 24 workers (in order,
+// database/sql's pool, or time-shared), or none. Clients wait for 3 s, or ten service times.
+//
+// It runs healthy from a cold start, with one surprise: a burst, more traffic, a step in
+// latency, a stall, one quick first request, an impatient client or invented paths. Then
+// one endpoint, or all traffic, comes at 1.5 to 10 times the capacity. The first 10 s of
+// that, or ten service times if longer, are scored apart. A bystander shares nothing with
+// the overload, and a light endpoint asks for under half an even share of an overloaded
+// back end.
 type App struct {
 	seed      uint64
 	endpoints []*appEndpoint

@@ -13,7 +13,8 @@ import (
 	"github.com/weir/weir/internal/testkit/testprog"
 )
 
-// A nuisance is what some connections of each crowding address do, again and again.
+// A nuisance is what some connections of each crowding address do, again and again: leave
+// a header unfinished, stay silent or idle, or hang up on 3 s of work.
 type nuisance struct {
 	conns int
 	send  string
@@ -44,7 +45,8 @@ func (n nuisance) repeat(ctx context.Context, from, addr string) {
 }
 
 // Four addresses keep 450 connections each. Honest requests come on new connections from
-// 50 others, of which half are in a network with one of the four.
+// 50 others, of which half are in a network with one of the four. They wait 2 s for an
+// answer. Each proxy has 1,024 descriptors, and weir GOMEMLIMIT=256MiB, which no cgroup enforces.
 func BenchmarkCrowding(b *testing.B) {
 	const requests, perSecond, memoryMiB = 1500, 100, 256
 	printRow("proxy", "honest requests lost", "peak MiB")

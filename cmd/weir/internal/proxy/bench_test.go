@@ -42,6 +42,7 @@ func wrk(b *testing.B, url string) (perSecond float64) {
 }
 
 // Each iteration is one round of weir, the bare proxy and nginx, in front of another nginx.
+// wrk keeps 32 connections. The first two run in the benchmark's process, and nginx buffers responses.
 func BenchmarkThroughput(b *testing.B) {
 	addr := testprog.FreeAddr(b)
 	testprog.StartNginx(b, "keepalive_requests 100000000; server { listen "+addr+"; return 200 hello; }", addr)
