@@ -29,7 +29,6 @@ type Guard struct {
 	warnedOfLateStatus atomic.Bool
 	warned             sync.Map // of warning
 	healthEpoch        atomic.Uint32
-	wall               wallClock
 }
 
 // New returns a guard that enforces c. It takes the options of this package

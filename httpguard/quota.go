@@ -80,10 +80,10 @@ func compileQuotaHeaders(names []QuotaHeaders, faults *fault.List) (styles quota
 // By then the request has met all its limits, and a reverse proxy has copied its
 // upstream's headers.
 type quotaHeader struct {
-	rules    *rules
 	measured engine.Measured // at admission; a ticket knows better
 	values   [6]string       // to save their allocations
 	isOver   atomic.Bool     // sent, or dropped for a refusal, which may be on another goroutine
+	styles   quotaStyles
 }
 
 // sendQuota runs before the final header is sent.
@@ -96,12 +96,12 @@ func (w *writer) sendQuota(status int) {
 	if v := w.visit; v != nil && v.Ticket != (request.Ticket{}) {
 		q.measured = v.Ticket.Quota()
 	}
-	styles, h := q.rules.headers, w.Header()
+	h := w.Header()
 	if status/100 == 3 {
-		(styles & ietfStyles).remove(h) // a client might hold back the request that follows
-		styles &^= ietfStyles
+		(q.styles & ietfStyles).remove(h) // a client might hold back the request that follows
+		q.styles &^= ietfStyles
 	}
-	q.write(h, styles, 0)
+	q.write(h, 0)
 }
 
 // describeRefusal replaces the quota headers of all guards with those of a limit that
@@ -116,8 +116,8 @@ func (s *rules) describeRefusal(w http.ResponseWriter, r *http.Request, d engine
 		}
 	}
 	(xStyle | ietfStyles).remove(w.Header())
-	if q.Limit == d.Limit {
-		(&quotaHeader{rules: s, measured: q}).write(w.Header(), s.headers, d.RetryAfter)
+	if q.Size > 0 && q.Limit.Name == d.Limit {
+		(&quotaHeader{measured: q, styles: s.headers}).write(w.Header(), d.RetryAfter)
 	}
 }
 
@@ -129,36 +129,35 @@ func (w *writer) dropQuota() {
 
 // write leaves one set of each family: its own, unless the handler or a guard further
 // in has set one that has less left.
-func (qh *quotaHeader) write(h http.Header, styles quotaStyles, wait time.Duration) {
-	q, s := &qh.measured, qh.rules
-	setsX := styles&xStyle != 0 && q.Remaining <= keepTightest(h, xFamily)
-	setsIETF := styles&ietfStyles != 0 && q.Remaining <= keepTightest(h, ietfFamily)
-	if q.Size == 0 {
+func (q *quotaHeader) write(h http.Header, wait time.Duration) {
+	m := &q.measured
+	setsX := q.styles&xStyle != 0 && m.Remaining <= keepTightest(h, xFamily)
+	setsIETF := q.styles&ietfStyles != 0 && m.Remaining <= keepTightest(h, ietfFamily)
+	if m.Size == 0 {
 		return
 	}
 	// The values are built end to end, and cut from one string.
-	var room [256]byte
 	var ends [4]int
-	b := room[:0]
+	b, name := make([]byte, 0, 128), m.Limit.Name
 	if setsX {
-		for i, n := range [...]int64{int64(q.Size), int64(q.Remaining), seconds(s.guard.wall.sinceEpoch(q.At) + q.Reset)} {
+		for i, n := range [...]int64{int64(m.Size), int64(m.Remaining), seconds(time.Duration(m.At + m.Reset))} {
 			b = strconv.AppendInt(b, n, 10)
 			ends[i] = len(b)
 		}
 	}
 	if setsIETF {
 		left, window := "a", "w"
-		if styles&draft11Style != 0 {
+		if q.styles&draft11Style != 0 {
 			left, window = "r", "t"
 		}
-		b = appendItem(b, q.Limit, left, q.Remaining, window, seconds(cmp.Or(wait, s.untilMore(&q.Quota))))
+		b = appendItem(b, name, left, m.Remaining, window, seconds(cmp.Or(wait, untilMore(m))))
 		ends[3] = len(b)
-		b = appendItem(b, q.Limit, "q", q.Size, "w", max(seconds(q.Period), 1))
-		b = s.appendUnit(b, q.Limit)
+		b = appendItem(b, name, "q", m.Size, "w", max(seconds(time.Duration(m.Period)), 1))
+		b = appendUnit(b, m.Limit.Unit)
 	}
-	all, v := string(b), &qh.values
+	all, v := string(b), &q.values
 	if setsX {
-		v[0], v[1], v[2], v[3] = all[:ends[0]], all[ends[0]:ends[1]], all[ends[1]:ends[2]], q.Limit
+		v[0], v[1], v[2], v[3] = all[:ends[0]], all[ends[0]:ends[1]], all[ends[1]:ends[2]], name
 		h[xLimit], h[xRemaining], h[xReset], h[xPolicy] = v[0:1:1], v[1:2:2], v[2:3:3], v[3:4:4]
 	}
 	if setsIETF {
@@ -175,25 +174,24 @@ func appendItem(b []byte, name, countKey string, count int, timeKey string, seco
 }
 
 // appendUnit appends what a limit counts, since a policy without that counts requests.
-func (s *rules) appendUnit(b []byte, limit string) []byte {
-	switch l := s.snapshot.Limit(limit); {
-	case l == nil || l.Unit == "":
+func appendUnit(b []byte, unit string) []byte {
+	switch unit {
+	case "":
 		return b
-	case l.Unit == plan.Bytes:
-		return append(b, `;qu="content-bytes"`...)
-	default:
-		return append(append(append(b, `;qu="`...), l.Unit...), '"')
+	case plan.Bytes:
+		unit = "content-bytes"
 	}
+	return append(append(append(b, `;qu="`...), unit...), '"')
 }
 
 // untilMore returns the time until the client has more of its quota than now.
 // A window's tokens all come back at its end, and a bucket's one by one.
-func (s *rules) untilMore(q *engine.Quota) time.Duration {
-	if l := s.snapshot.Limit(q.Limit); l == nil || l.Terms.Rate.Count == 0 || q.Remaining == q.Size {
-		return q.Reset
+func untilMore(m *engine.Measured) time.Duration {
+	if m.Limit.Terms.Rate.Count == 0 || m.Remaining == m.Size {
+		return time.Duration(m.Reset)
 	}
-	others := float64(q.Size-q.Remaining-1) * float64(q.Period) / float64(q.Size)
-	return max(q.Reset-time.Duration(math.Ceil(others)), 1)
+	others := float64(m.Size-m.Remaining-1) * float64(m.Period) / float64(m.Size)
+	return time.Duration(max(m.Reset-int64(math.Ceil(others)), 1))
 }
 
 // remainingIn returns the least that a header of either family says is left, or
@@ -235,18 +233,6 @@ func keepTightest(h http.Header, family []string) int {
 		}
 	}
 	return remainingIn(levels[tightest])
-}
-
-// A wallClock turns a gate's instants into Unix time. It looks at the system's
-// clock once a second, since a look costs about as much as a decision.
-type wallClock struct{ offset, expires atomic.Int64 }
-
-func (c *wallClock) sinceEpoch(now int64) time.Duration {
-	if now >= c.expires.Load() {
-		c.offset.Store(time.Now().UnixNano() - now)
-		c.expires.Store(now + int64(time.Second))
-	}
-	return time.Duration(now + c.offset.Load())
 }
 
 func (styles quotaStyles) remove(h http.Header) {

@@ -49,9 +49,10 @@ type route struct {
 	wildcards []pattern.Wildcard // of the pattern, if the policy reads identities
 	bound     bool               // this is the copy for Guard.Route, so the router knows the path's values
 
-	critical   bool
-	privileged bool // it escapes some of what other requests meet
-	restricted bool // by an allow list
+	critical    bool
+	hasPriority bool
+	privileged  bool // it escapes some of what other requests meet
+	restricted  bool // by an allow list
 
 	// via is set for a request whose path has several readings. It lists the
 	// routes to enter after this one, which is then the fallback.
@@ -72,7 +73,8 @@ func newRoute(r Route) *route {
 		name: r.Name, cost: r.Cost, maxBody: orUnlimited(r.MaxBody), bodyTimeout: orUnlimited(r.BodyTimeout),
 		writeTimeout: orUnlimited(r.WriteTimeout),
 		failures:     slices.Clone(r.FailureStatuses), critical: r.Class == admission.Critical, restricted: len(r.Allow) > 0,
-		privileged: r.Class == admission.Critical || r.Class == admission.Isolated || r.StayOpen || r.Priority == keying.PriorityHigh,
+		hasPriority: r.Class == admission.Critical || r.Priority != "",
+		privileged:  r.Class == admission.Critical || r.Class == admission.Isolated || r.StayOpen || r.Priority == keying.PriorityHigh,
 	}
 }
 

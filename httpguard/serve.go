@@ -38,8 +38,9 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		}
 		watchBody = needsWatching(w, r, rt, movable || m.countsBytes())
 	}
-	in.Keep = movable || watchBody || rt.via != nil || m != nil || s.snapshot.Shadowed()
 	in.Measure, in.Priority = s.headers != 0, s.priorityOf(r)
+	passesPriority := rt.hasPriority || in.Priority != "" // to the calls that its handler makes
+	in.Keep = movable || watchBody || passesPriority || rt.via != nil || m != nil || s.snapshot.Shadowed()
 	in.Class = s.guard.classOf(r, rt)
 
 	if rt.via != nil && rt.cost > 1 {
@@ -74,7 +75,7 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	case ticket != (request.Ticket{}) || watchBody || rt.health != nil || rt.writeTimeout != unlimited:
 		v := s.newVisit(w, r, rt, ticket)
 		if s.headers != 0 {
-			v.writer.quota = &quotaHeader{rules: s, measured: quota}
+			v.writer.quota = &quotaHeader{measured: quota, styles: s.headers}
 		}
 		v.serve(r, next, m, watchBody)
 	case s.headers != 0:
@@ -82,7 +83,7 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 			writer
 			header quotaHeader
 		})
-		both.header.rules, both.header.measured = s, quota
+		both.header.measured, both.header.styles = quota, s.headers
 		both.ResponseWriter, both.quota = w, &both.header
 		defer both.sendQuota(http.StatusOK) // if the handler writes nothing
 		next.ServeHTTP(both.exposed(), r)

@@ -45,37 +45,41 @@ const (
 
 // An Account is what one request has been charged. It is not safe for concurrent use.
 type Account struct {
-	Input
 	Route    *Route
 	Fate     Fate // so far
 	Queued   bool // it has had to wait for an auto slot
 	Measured Measured
+
+	// These are its Input's.
+	Addr     netip.Addr
+	Verified bool
+	Priority keying.Priority
+	host     keying.Key
+	session  keying.Key
+	endpoint endpoint.Request
+	cost     int
+	bytes    int
+	quota    *Quota
+	class    Class
+	measures bool
+	cached   bool
 
 	asks    bool // the application for its key's terms, on behalf of others too
 	charges []charge
 	spare   []charge // for a later stage's list
 }
 
-// Measured is a quota, and the time that its Reset counts from.
-type Measured struct {
-	Quota
-	At int64
-}
-
 // Open makes a the account of a new request. It keeps the memory of the last.
+//
+// It copies the fields one by one. To copy a struct that has just been written stalls
+// the processor, and takes several times as long while the collector runs.
 func (a *Account) Open(rt *Route, in *Input) {
-	a.Input, a.Route = *in, rt
-	a.Fate, a.Queued, a.asks, a.Measured.Size = Fate(OK), false, false, 0
-	a.charges = a.charges[:0]
-	if in.Quota != nil {
-		a.Measured.Quota = *in.Quota
-	}
-}
-
-// HasPriority reports whether an HTTP request has a priority to pass on to the calls
-// that it makes.
-func (a *Account) HasPriority() bool {
-	return (a.Priority != "" || a.Route.Priority != "" || a.Route.Critical) && a.Endpoint.Method != ""
+	a.Route, a.Fate, a.Queued, a.Measured.Size = rt, Fate(OK), false, 0
+	a.Addr, a.host, a.session, a.Verified = in.Addr, keying.Host(in.Addr), in.Session, in.Verified
+	a.endpoint.Name, a.endpoint.Method, a.endpoint.Path = in.Endpoint.Name, in.Endpoint.Method, in.Endpoint.Path
+	a.cost, a.bytes, a.class, a.Priority = in.Cost, in.Bytes, in.Class, in.Priority
+	a.quota, a.measures, a.cached = in.Quota, in.Measure, in.Cached
+	a.asks, a.charges = false, a.charges[:0]
 }
 
 // Importance returns the class that the request waits in.
@@ -85,7 +89,7 @@ func (a *Account) Importance() overload.Class {
 		priority = a.Route.Priority
 	}
 	switch {
-	case a.Class == AsCritical, a.Class != AsNormal && a.Route.Critical:
+	case a.class == AsCritical, a.class != AsNormal && a.Route.Critical:
 		return overload.Critical
 	case priority == keying.PriorityHigh, a.Verified && a.Route.Engine().Datagrams:
 		return overload.High
@@ -152,7 +156,7 @@ func (a *Account) Close(end overload.End) {
 			a.noTermsCame(c, end)
 		}
 	}
-	a.Endpoint = endpoint.Request{} // a path can hold a secret
+	a.endpoint.Name, a.endpoint.Path = "", "" // a path can hold a secret
 	a.Route.Close(a.Fate)
 }
 
@@ -203,8 +207,7 @@ func (a *Account) AutoSlot() *overload.Slot {
 func (a *Account) Stream() {
 	for i := range a.charges {
 		if c := &a.charges[i]; c.holdsAutoSlot() {
-			caller := c.caller(overload.Normal)
-			c.limit.Pool.Stream(&c.slot, &caller)
+			c.limit.Pool.Stream(&c.slot, &c.caller)
 		}
 	}
 }

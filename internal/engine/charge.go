@@ -19,13 +19,12 @@ type charge struct {
 	hold  tracker.Hold
 
 	// The rest is left as an earlier request had it, unless the limit needs it.
-	sharer   keying.Key         // whose share of a global limit it is
-	termsKey keying.Key         // of the identity whose terms are guessed or awaited
-	endpoint *overload.Endpoint // in the limit's pool
+	caller   overload.Caller // in the limit's pool or its line
 	slot     overload.Slot
 	rank     overload.Rank
 	receipt  tracker.Receipt
-	ownSpec  tracker.Spec  // of a limit by identity
+	termsKey keying.Key    // of the identity whose terms are guessed or awaited
+	ownSpec  *tracker.Spec // of a limit by identity
 	answer   ledger.Answer // of a shared limit
 }
 
@@ -110,7 +109,7 @@ func (c *charge) sameBudget(d *charge) bool {
 
 func (c *charge) spec() *tracker.Spec {
 	if c.limit.Key.Identity != "" {
-		return &c.ownSpec
+		return c.ownSpec
 	}
 	return &c.limit.Spec
 }
@@ -118,34 +117,14 @@ func (c *charge) spec() *tracker.Spec {
 // findKey takes the first identity that the limit is charged with, if it has one,
 // and all that the request has.
 func (c *charge) findKey(host keying.Key, id *keying.Identity, ids []keying.Identity) {
-	c.sharer = host
-	if id != nil {
-		c.sharer = c.limit.KeyOf(host, ids)
-	}
 	switch key := &c.limit.Key; {
 	case key.BySource():
 		c.key = host.Mask(key.IPv4, key.IPv6)
 	case key.Global():
 		c.key = keying.Key{}
 	default:
-		c.key, c.ownSpec = c.sharer, c.limit.SpecFor(id)
+		c.key, c.ownSpec = c.limit.KeyOf(host, ids), c.limit.SpecFor(id)
 	}
-}
-
-func (c *charge) caller(class overload.Class) (caller overload.Caller) {
-	switch share := &c.limit.Share; {
-	case share.Network:
-		caller = overload.ByNetwork(c.sharer)
-	case share.Address:
-		caller = overload.ByKey(c.sharer.Mask(32, 64))
-	case share.Identity != "":
-		caller = overload.ByKey(c.sharer)
-	}
-	caller.Class = class
-	if c.limit.Slots != nil {
-		caller.Endpoint = c.endpoint
-	}
-	return caller
 }
 
 // wouldRefuse returns the verdict that shadow mode has spared the request, or Admit.
@@ -185,8 +164,7 @@ func (c *charge) freeSlot(e *Engine, end overload.End) {
 	if c.slotState == slotUntimed {
 		end = overload.Unmeasured
 	}
-	caller := c.caller(overload.Normal)
-	c.limit.Pool.Release(c.slot, &caller, end, now)
+	c.limit.Pool.Release(c.slot, &c.caller, end, now)
 	c.slotState = noSlot
 }
 

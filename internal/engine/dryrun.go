@@ -55,13 +55,13 @@ type storeAnswer struct {
 func (rt *Route) DryRun(in *Input, limits *List, ids []keying.Identity, known StoreAnswers) (Decision, []Standing) {
 	var a Account
 	a.Open(rt, in)
-	a.Endpoint.Route = rt.Name
+	a.endpoint.Route = rt.Name
 	st := Stage{Purpose: DryRun, limits: limits, ids: ids}
 	if !rt.Engine().Datagrams {
 		st.Ctx = context.Background()
 	}
 	st.begin(&a, nil, rt.Engine().Clock.Now())
-	if st.critical && a.Class == AsUnchecked {
+	if st.critical && a.class == AsUnchecked {
 		st.rationFavour()
 	}
 	st.list()
@@ -118,7 +118,7 @@ func (st *Stage) forecastWait(c *charge, s *Standing, waited time.Duration) {
 	l := c.limit
 	f := overload.Forecast{Wait: time.Duration(c.wait), Patience: st.patience(l)}
 	if c.line == poolLine {
-		f = l.Pool.Forecast(new(st.caller(c)), int64(f.Patience), st.now)
+		f = l.Pool.Forecast(new(c.caller), int64(f.Patience), st.now)
 		if f.Wait > f.Patience && f.Wait <= waited { // the slot comes while it is in an earlier line
 			f.Shed = 0
 		}
@@ -140,8 +140,8 @@ func (st *Stage) inspect(c *charge, s *Standing) {
 	s.Unlimited = !spec.Limits() && l.Slots == nil
 	s.Slots = int(spec.Numbers(st.critical).Slots)
 	if c.role != sitsOut && l.Slots != nil {
-		s.Endpoint = c.endpoint.StrainedName()
-		s.InFlight, s.Slots = l.Pool.Use(new(st.caller(c)))
+		s.Endpoint = c.caller.Endpoint.StrainedName()
+		s.InFlight, s.Slots = l.Pool.Use(&c.caller)
 		l.Pool.Unlock()
 	}
 	if c.role != sitsOut && st.tracks(l) {
@@ -170,6 +170,6 @@ func (s *Standing) describeTerms(l *Limit, ids []keying.Identity) {
 	if l.Specs[id.Plan()] != nil {
 		s.Plan = id.Plan()
 	}
-	s.Adjusted = l.SpecFor(id) != l.SpecFor(new(keying.Identity{}.WithPlan(s.Plan)))
+	s.Adjusted = *l.SpecFor(id) != *l.SpecFor(new(keying.Identity{}.WithPlan(s.Plan)))
 	s.Assumed = l.HasVariants() && !id.HasTerms()
 }

@@ -13,7 +13,7 @@ import (
 // bucket below its reserve for good, and nobody else would get a token. Pools see to their
 // slots themselves.
 func (st *Stage) rationFavour() {
-	cost := cmp.Or(st.account.Cost, st.account.Route.Cost)
+	cost := cmp.Or(st.account.cost, st.account.Route.Cost)
 	for _, l := range st.limits.all {
 		if !l.Key.Global() || l.Spec.Kind() != tracker.Bucket || l.Unit != "" || l.Spec.Failures() || st.engine.Shadows(l) {
 			continue

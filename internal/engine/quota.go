@@ -1,10 +1,15 @@
 package engine
 
 import (
-	"time"
-
 	"github.com/weir/weir/internal/tracker"
 )
+
+// Measured is what a request had left of one limit. Its Size is 0 if there was none.
+type Measured struct {
+	tracker.Level
+	Limit *Limit
+	At    int64 // the Unix time, in nanoseconds, that Reset counts from
+}
 
 // Quotas returns what the request has left of each rate and window that it has met.
 func (a *Account) Quotas() (quotas []Quota) {
@@ -28,11 +33,11 @@ func (c *charge) level(now int64) tracker.Level {
 
 // measureAgain finds the tightest quota anew, after tokens have been given back.
 func (a *Account) measureAgain() {
-	if !a.Measure {
+	if !a.measures {
 		return
 	}
 	now := a.Route.Engine().Clock.Now()
-	a.setQuota(Quota{}, now)
+	a.setQuota(nil, tracker.Level{}, now)
 	for i := range a.charges {
 		if c := &a.charges[i]; a.describes(c) && c.terms != termsAwaited {
 			a.tighten(c.limit, c.level(now), now)
@@ -49,15 +54,19 @@ func (a *Account) describes(c *charge) bool {
 // tighten makes the quota describe l if that has less left, or as little for longer.
 func (a *Account) tighten(l *Limit, level tracker.Level, now int64) {
 	q := &a.Measured
-	longer := level.Remaining == q.Remaining && time.Duration(level.Reset) > q.Reset
+	longer := level.Remaining == q.Remaining && level.Reset > q.Reset
 	if level.Size > 0 && (q.Size == 0 || level.Remaining < q.Remaining || longer) {
-		a.setQuota(quotaOf(l, level), now)
+		a.setQuota(l, level, now)
 	}
 }
 
-func (a *Account) setQuota(q Quota, now int64) {
-	a.Measured = Measured{q, now}
-	if a.Quota != nil {
-		*a.Quota = q
+func (a *Account) setQuota(l *Limit, level tracker.Level, now int64) {
+	a.Measured.Level, a.Measured.Limit, a.Measured.At = level, l, a.Route.Engine().Clock.Wall(now)
+	switch {
+	case a.quota == nil:
+	case l == nil:
+		*a.quota = Quota{}
+	default:
+		*a.quota = quotaOf(l, level)
 	}
 }

@@ -44,7 +44,7 @@ func (s *Snapshot) Bans(addr netip.Addr, session keying.Key) bool {
 // BansAccount is Bans for an account's address, and for the identities that it has
 // been charged with.
 func (s *Snapshot) BansAccount(a *Account) bool {
-	return s.Bans(a.Addr, a.Session) || slices.ContainsFunc(a.charges, func(c charge) bool {
+	return s.Bans(a.Addr, a.session) || slices.ContainsFunc(a.charges, func(c charge) bool {
 		l := s.limitByName[c.limit.Name]
 		if l == nil || l.limitState != c.limit.limitState || l.Key.Identity == "" || l.Terms.Ban == 0 {
 			return false

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -99,7 +100,7 @@ func (st *Stage) Later(a *Account, k Keeper) {
 func (st *Stage) begin(a *Account, room []charge, now int64) {
 	st.snapshot = a.Route.snapshot
 	st.engine, st.account, st.charges, st.now = st.snapshot.engine, a, room[:0], now
-	st.Amount, st.class = a.Bytes, a.Importance()
+	st.Amount, st.class = a.bytes, a.Importance()
 	st.critical = st.class == overload.Critical
 	st.mayBan = a.Verified || !st.engine.Datagrams
 }
@@ -120,7 +121,7 @@ func (st *Stage) isMetering() bool { return st.Purpose == Estimating || st.Purpo
 func (st *Stage) Attempt(limits *List, ids []keying.Identity) {
 	if st.Admitted() {
 		st.limits, st.ids = limits, ids
-		if st.critical && st.account.Class == AsUnchecked && st.Purpose == Admitting {
+		if st.critical && st.account.class == AsUnchecked && st.Purpose == Admitting {
 			st.rationFavour()
 		}
 		st.attempt()
@@ -178,7 +179,7 @@ func (st *Stage) End() {
 	}
 	switch {
 	case st.Reason == 0, a.Fate.IsRefusal():
-	case a.Cached && st.keeper == nil && st.refuser != nil && !st.Shadow:
+	case a.cached && st.keeper == nil && st.refuser != nil && !st.Shadow:
 		a.Fate = Fate(Cached)
 	default:
 		a.Fate = st.Fate()
@@ -188,11 +189,8 @@ func (st *Stage) End() {
 // list makes a charge for each of the limits that applies to the request.
 func (st *Stage) list() {
 	a := st.account
-	host, cost := keying.Host(a.Addr), a.Cost
-	if cost == 0 {
-		cost = a.Route.Cost
-	}
-	limits, exempt := *st.limits.covering(host.Is6(), a.Verified), a.Route.snapshot.rules.Exempt.Contains(a.Addr)
+	cost := cmp.Or(a.cost, a.Route.Cost)
+	limits, exempt := *st.limits.covering(a.host.Is6(), a.Verified), a.Route.snapshot.rules.Exempt.Contains(a.Addr)
 	charges := slices.Grow(st.charges[:0], len(limits))[:len(limits)]
 	n := 0
 	for _, l := range limits {
@@ -201,11 +199,15 @@ func (st *Stage) list() {
 			continue
 		}
 		c := &charges[n]
-		c.limit, c.cost, c.paid, c.chargeState = l, cost, 0, chargeState{shadow: shadow}
+		c.chargeState = chargeState{}
+		c.limit, c.cost, c.paid, c.shadow = l, cost, 0, shadow
 		if l.isPlain {
-			c.findKey(host, nil, nil)
-		} else if !st.fit(c, host) {
+			c.findKey(a.host, nil, nil)
+		} else if !st.fit(c) {
 			continue
+		}
+		if l.Slots != nil || l.Wait != 0 {
+			st.findCaller(c)
 		}
 		n++
 	}
@@ -214,15 +216,15 @@ func (st *Stage) list() {
 
 // fit fits a charge to its limit's identity, session, unit and store. It reports false
 // if the request lacks what the limit is by.
-func (st *Stage) fit(c *charge, host keying.Key) bool {
+func (st *Stage) fit(c *charge) bool {
 	l := c.limit
 	id := l.IdentityIn(st.ids)
-	if l.Identity != "" && id == nil || l.Key.Session && st.account.Session == (keying.Key{}) {
+	if l.Identity != "" && id == nil || l.Key.Session && st.account.session == (keying.Key{}) {
 		return false
 	}
-	c.findKey(host, id, st.ids)
+	c.findKey(st.account.host, id, st.ids)
 	if l.Key.Session {
-		c.key = st.account.Session
+		c.key = st.account.session
 	}
 	if id != nil {
 		st.findTerms(c, id)
@@ -306,7 +308,6 @@ func (st *Stage) judgeCharge(c *charge) {
 	}
 	if l.Slots != nil {
 		l.Pool.Lock()
-		c.endpoint = nil
 		if c.verdict == tracker.Admit {
 			st.judgeSlot(c)
 		}
@@ -352,16 +353,19 @@ func (st *Stage) refuse(c *charge, verdict tracker.Verdict, wait int64) (describ
 		return false
 	}
 	st.Decision, st.refuser, st.wait = c.limit.refusal(verdict, wait), c.limit, rank
-	st.Shadow, st.shedFrom = c.shadow, c.caller(st.class).Endpoint
-	return st.account != nil && st.account.Measure && !c.shadow
+	st.Shadow, st.shedFrom = c.shadow, nil
+	if c.limit.Slots != nil {
+		st.shedFrom = c.caller.Endpoint
+	}
+	return st.account != nil && st.account.measures && !c.shadow
 }
 
 func (st *Stage) describe(c *charge, level tracker.Level) {
-	st.account.setQuota(quotaOf(c.limit, level), st.now)
+	st.account.setQuota(c.limit, level, st.now)
 }
 
 func (st *Stage) describes(c *charge) bool {
-	return st.account != nil && st.account.Measure && st.account.describes(c)
+	return st.account != nil && st.account.measures && st.account.describes(c)
 }
 
 // stands reports whether the decision lets a charge be made.

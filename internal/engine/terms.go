@@ -242,7 +242,7 @@ func (a *Account) termsCame(c *charge, id *keying.Identity) {
 
 // undoIfWrong undoes c and reports true, unless it is what id would be charged anyway.
 func (a *Account) undoIfWrong(c *charge, id *keying.Identity) bool {
-	sameTerms := c.limit.Key.Identity == "" || c.limit.SpecFor(id) == c.ownSpec
+	sameTerms := c.limit.Key.Identity == "" || *c.limit.SpecFor(id) == *c.ownSpec
 	sameCost := id.Cost() == 0 || id.Cost() == c.cost || c.limit.Unit != ""
 	if sameTerms && sameCost && c.terms != termsAwaited {
 		return false

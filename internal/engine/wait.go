@@ -71,10 +71,19 @@ func (st *Stage) placeIn(l lineOf) *place {
 	return nil
 }
 
-func (st *Stage) caller(c *charge) overload.Caller {
-	caller := c.caller(st.class)
-	caller.Unchecked = st.account.Class == AsUnchecked
-	return caller
+// findCaller notes whose share of a pool or a line the charge is.
+func (st *Stage) findCaller(c *charge) {
+	switch share, host := &c.limit.Share, st.account.host; {
+	case share.Network:
+		c.caller = overload.ByNetwork(host)
+	case share.Address:
+		c.caller = overload.ByKey(host.Mask(32, 64))
+	case share.Identity != "":
+		c.caller = overload.ByKey(c.limit.KeyOf(host, st.ids))
+	default:
+		c.caller = overload.Caller{}
+	}
+	c.caller.Class, c.caller.Unchecked = st.class, st.account.class == AsUnchecked
 }
 
 // judgeTurn amends a tracker's verdict on a limit that has a line, so that nobody
@@ -93,10 +102,9 @@ func (st *Stage) judgeTurn(c *charge) {
 	var ahead int64
 	switch p := st.placeIn(lineOf{c.limit, false}); {
 	case st.Purpose == DryRun:
-		c.rank, ahead = c.limit.Turns.Peek(c.key, new(c.caller(st.class)), c.cost)
+		c.rank, ahead = c.limit.Turns.Peek(c.key, &c.caller, c.cost)
 	case p == nil:
-		caller := c.caller(st.class)
-		c.rank, ahead = c.limit.Turns.Ahead(c.key, &caller, c.cost, st.now)
+		c.rank, ahead = c.limit.Turns.Ahead(c.key, &c.caller, c.cost, st.now)
 	case p.State() != overload.Called && c.verdict == tracker.Admit: // it is not its turn, whatever is left
 		c.verdict = tracker.Busy
 	}
@@ -114,19 +122,18 @@ func (st *Stage) judgeSlot(c *charge) {
 	called := func() bool { return p != nil && p.State() == overload.Called }
 	switch a := st.account; {
 	case p != nil:
-		c.endpoint = p.Endpoint()
+		c.caller.Endpoint = p.Endpoint()
 	case st.Purpose == DryRun:
-		c.endpoint = pool.Peek(&a.Endpoint)
+		c.caller.Endpoint = pool.Peek(&a.endpoint)
 	default:
-		a.Endpoint.Route = a.Route.Name
-		c.endpoint = pool.Find(&a.Endpoint, keying.Host(a.Addr), st.now)
+		a.endpoint.Route = a.Route.Name
+		c.caller.Endpoint = pool.Find(&a.endpoint, a.host, st.now)
 	}
-	caller := st.caller(c)
 	var hasRoom bool
 	if st.Purpose == DryRun {
-		hasRoom = pool.Fits(&caller)
+		hasRoom = pool.Fits(&c.caller)
 	} else { // HasRoom may raise the cap, and so call this very waiter
-		hasRoom = called() || pool.HasRoom(&caller, c.shadow, st.now) || called()
+		hasRoom = called() || pool.HasRoom(&c.caller, c.shadow, st.now) || called()
 	}
 	if !hasRoom {
 		c.verdict, c.line = tracker.Busy, poolLine
@@ -140,8 +147,7 @@ func (st *Stage) takeSlot(c *charge) {
 		w = p.Waiter
 		st.account.Queued = st.account.Queued || c.limit.Auto()
 	}
-	caller := st.caller(c)
-	c.slot = c.limit.Pool.Take(&caller, w, st.now)
+	c.slot = c.limit.Pool.Take(&c.caller, w, st.now)
 	c.slotState, st.holds = slotHeld, true
 }
 
@@ -197,7 +203,7 @@ func (st *Stage) queue() {
 		return
 	}
 	var w *overload.Waiter
-	caller, patience := st.caller(c), int64(st.patience(l))
+	caller, patience := c.caller, int64(st.patience(l))
 	if c.line == poolLine {
 		w, patience = l.Pool.Join(&caller, patience, st.now)
 	} else {

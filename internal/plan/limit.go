@@ -146,8 +146,12 @@ func (l *Limit) HasVariants() bool { return len(l.Specs) > 0 || l.Ceiling != nil
 
 // SpecFor returns the limit's numbers for an identity: its plan's, as raised and
 // then lowered.
-func (l *Limit) SpecFor(id *keying.Identity) tracker.Spec {
-	spec := *cmp.Or(l.Specs[id.Plan()], &l.Spec)
+func (l *Limit) SpecFor(id *keying.Identity) *tracker.Spec {
+	planned := cmp.Or(l.Specs[id.Plan()], &l.Spec)
+	if len(id.Raised())+len(id.Lowered()) == 0 {
+		return planned
+	}
+	spec := *planned
 	for _, raised := range id.Raised() {
 		if l.CeilingSpec != nil && (raised.Limit == "" || raised.Limit == l.Name) {
 			spec.Raise(raised, l.CeilingSpec)
@@ -158,7 +162,7 @@ func (l *Limit) SpecFor(id *keying.Identity) tracker.Spec {
 			spec.Lower(lowered)
 		}
 	}
-	return spec
+	return &spec
 }
 
 // Given returns the limit without its specs, which have state.

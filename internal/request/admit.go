@@ -2,6 +2,7 @@ package request
 
 import (
 	"context"
+	"net/netip"
 	"runtime"
 	"time"
 
@@ -76,31 +77,36 @@ func begin(ctx context.Context, s *engine.Snapshot, in *engine.Input, st *engine
 	rt.LogOverloads() // now, while a logger that panics could leak no slot
 	rec := records.Get().(*record)
 	rec.Open(rt, in)
-	rec.At = s.Engine().Instant(in.At)
+	rec.began, rec.kept = s.Engine().Instant(in.At), in.Keep
 	st.Ctx = ctx
-	st.First(&rec.Account, rec.At)
+	st.First(&rec.Account, rec.began)
 	st.Attempt(rt.BySource, nil)
 	return rec
 }
 
 // admit ends the first stage, and returns the ticket if the request gets one.
-func (rec *record) admit(st *engine.Stage) (t Ticket) {
+func (rec *record) admit(st *engine.Stage) Ticket {
 	st.End()
+	var t Ticket
 	rt, addr, needs := rec.Route, rec.Addr, rec.Route.Needs
 	if rt.Engine().CountOutcomes.Load() {
 		needs |= engine.NeedOutcome
 	}
-	if wanted := st.Holds() || needs != 0 || rec.Keep || rec.HasPriority(); wanted && st.Admitted() {
+	if wanted := st.Holds() || needs != 0 || rec.kept; wanted && st.Admitted() {
 		t = rec.open(st.Ctx, needs)
 	} else {
 		rt.Count(rec.Fate)
 		records.Put(rec)
 	}
-	if !st.IsNews() {
-		return t
+	if st.IsNews() {
+		t.reportAdmission(st, rt, addr)
 	}
-	// The caller does not have its ticket yet, and so could not free it if an observer
-	// or a logger panicked.
+	return t
+}
+
+// reportAdmission frees the ticket if an observer or a logger panics, since its caller
+// does not have it yet.
+func (t Ticket) reportAdmission(st *engine.Stage, rt *engine.Route, addr netip.Addr) {
 	reported := false
 	defer func() {
 		if !reported {
@@ -110,7 +116,6 @@ func (rec *record) admit(st *engine.Stage) (t Ticket) {
 	}()
 	st.Report(rt, addr)
 	reported = true
-	return t
 }
 
 // open issues the record's ticket.

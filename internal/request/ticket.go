@@ -30,9 +30,11 @@ type record struct {
 	engine.Account
 
 	ctx       context.Context // or nil
-	abandoned bool            // its client has given up
-	streaming bool            // its answer has begun to stream
-	checked   bool            // for an omission
+	began     int64
+	kept      bool // it gets a ticket even if it holds and needs nothing
+	abandoned bool // its client has given up
+	streaming bool // its answer has begun to stream
+	checked   bool // for an omission
 
 	ids, claimed []keying.Identity // from the application, and from the sniffer
 	names        names
@@ -247,7 +249,7 @@ func (t Ticket) Done() {
 	end := rec.ending()
 	if rec.ctx != nil && rec.generation%8 == 0 && end != overload.Unmeasured {
 		rt := rec.Route
-		took, usual := rt.Engine().Clock.Now()-rec.At, rt.SlotTime.Load()
+		took, usual := rt.Engine().Clock.Now()-rec.began, rt.SlotTime.Load()
 		rt.SlotTime.Store(max(cmp.Or(usual, took)*7/8+took/8, 1))
 	}
 	rec.Close(end)
