@@ -21,6 +21,7 @@ import (
 	"weak"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/internal/gateset"
 )
@@ -116,7 +117,7 @@ func New(c Config) (*Handler, error) {
 	}
 	h := &Handler{config: c, gate: gate, started: time.Now(), id: rand.Text()}
 	for _, g := range c.Gates {
-		g.CountOutcomes()
+		engine.Of(g).CountOutcomes()
 		h.past.policies = append(h.past.policies, policySince{inside(g), h.started})
 	}
 	h.past.samples = []sample{h.sample()}

@@ -111,7 +111,7 @@ func resemblesAddress(text string) bool {
 }
 
 // inside returns the gate's policy in force, as the engine has it.
-func inside(g *admission.Gate) *engine.Snapshot { return (*engine.Snapshot)(g.Snapshot()) }
+func inside(g *admission.Gate) *engine.Snapshot { return engine.Of(g).Current() }
 
 // identityNames returns the identities that a limit or the brake goes by, in order.
 func (h *Handler) identityNames() (names []string) {

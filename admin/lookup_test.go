@@ -181,7 +181,7 @@ func TestALimitBySessionNeedsThePort(t *testing.T) {
 		t.Fatal(err)
 	}
 	datagram := engine.Input{Addr: netip.MustParseAddr("192.0.2.1"), Session: keying.ID("session", "192.0.2.1:4000").Key()}
-	lifetime.Admit(t.Context(), (*engine.Snapshot)(gate.Snapshot()), &datagram, nil)
+	lifetime.Admit(t.Context(), engine.Of(gate).Current(), &datagram, nil)
 	r := &rig{TB: t, handler: h}
 	r.call("lookup", `{"client":"192.0.2.1"}`, 200, `"needs":["session"]`)
 	r.call("lookup", `{"client":"192.0.2.1:4000"}`, 200, `"refused":true`)

@@ -44,7 +44,7 @@ type Request struct {
 	Verified bool
 
 	// Keep asks for a live ticket even if the request holds nothing, for the
-	// sake of its Enter, Refuse, Report and Sniff.
+	// sake of its Refuse, Report and Sniff.
 	Keep bool
 
 	// Cached says that a refusal by a limit will be answered from a cache, and

@@ -15,8 +15,8 @@
 // [Gate.Admit] runs the first two. [Gate.Wait] does too, and lets a request wait
 // for a token or a slot.
 //
-// [Protocol], [Snapshot], [Needs] and [Instant], and the ticket's Enter, Refuse,
-// RefuseSoftly, Report and Sniff, are for the authors of guards.
+// [Protocol] and [Instant], and the ticket's Refuse, Report and Sniff, are for the
+// authors of guards.
 //
 // # Promises
 //

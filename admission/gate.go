@@ -20,6 +20,7 @@ import (
 // A Gate enforces a [Policy]. It is safe for concurrent use, and needs no
 // closing.
 type Gate struct {
+	handle
 	engine   engine.Engine
 	protocol Protocol
 	brake    *Brake
@@ -32,6 +33,8 @@ type Gate struct {
 
 	killSwitch atomic.Bool // as SetShadow left it; that of WithShadow is not for the state file
 }
+
+type handle = engine.Handle
 
 // New returns a gate that enforces p. The error has one line for each fault in
 // the policy, and names the setting.
@@ -64,6 +67,7 @@ func (pr Protocol) New(p Policy, opts ...Option) (*Gate, error) {
 // equip hands the options to the engine.
 func (g *Gate) equip(s settings) {
 	e := &g.engine
+	g.handle, e.KnowsOutcomes = e.Handle(), g.protocol.Outcomes
 	e.Log = seclog.Log{Gate: cmp.Or(s.name, g.protocol.Name, "gate"), To: s.logger}
 	e.Clock, e.Geo, e.Store, e.Datagrams = clock.New(s.now), s.geo, s.store, g.protocol.Datagrams
 	e.Sniffer = adaptSniffer(s.sniffer)
@@ -85,7 +89,10 @@ func (g *Gate) equip(s settings) {
 // Admit runs the screen and source stages. If the decision admits the request,
 // call the ticket's Done when the work is over. It never waits in a line, and
 // does not pass those who do.
-func (g *Gate) Admit(r Request) (Ticket, Decision) { return g.Snapshot().Admit(&r) }
+func (g *Gate) Admit(r Request) (Ticket, Decision) {
+	t, d := request.Admit(nil, g.engine.Current(), r.input(new(engine.Input)), nil) //nolint:staticcheck // nil is how a request says that it cannot wait
+	return Ticket(t), decision(d)
+}
 
 // Wait is [Gate.Admit], but the request waits for a limit that allows it, and so
 // do its ticket's later stages. One that cannot be served within the limit's wait
@@ -169,23 +176,3 @@ func (g *Gate) Logger() *slog.Logger { return g.engine.Log.Logger() }
 
 // Now reads the gate's clock, in nanoseconds from an epoch of its own.
 func (g *Gate) Now() Instant { return Instant(g.engine.Clock.Now()) }
-
-// Snapshot returns the policy in force, ready to decide.
-func (g *Gate) Snapshot() *Snapshot { return (*Snapshot)(g.engine.Current()) }
-
-// A Snapshot is one version of a gate's policy, charging the gate's budgets. A
-// guard keeps it beside its own settings, so that a request sees both from the
-// same update.
-type Snapshot engine.Snapshot
-
-// Admit is [Gate.Admit] under this version of the policy. It does not keep r.
-func (s *Snapshot) Admit(r *Request) (Ticket, Decision) {
-	t, d := request.Admit(nil, (*engine.Snapshot)(s), r.input(new(engine.Input)), nil) //nolint:staticcheck // nil is how a request says that it cannot wait
-	return Ticket(t), decision(d)
-}
-
-// Refuse counts, logs and reports to observers a refusal that a guard has made
-// itself, in place of asking Admit.
-func (s *Snapshot) Refuse(r Request, reason Reason) Decision {
-	return decision((*engine.Snapshot)(s).Refuse(r.input(new(engine.Input)), engine.Reason(reason)))
-}

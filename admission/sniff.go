@@ -59,9 +59,6 @@ const (
 	Rejected
 )
 
-// Sniffs reports whether the gate has a sniffer.
-func (g *Gate) Sniffs() bool { return g.engine.Sniffer != nil }
-
 func adaptSniffer(s Sniffer) *sniff.Sniffer {
 	if s == nil {
 		return nil

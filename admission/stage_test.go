@@ -14,6 +14,8 @@ import (
 
 	. "github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/request"
 	"github.com/weir/weir/keying"
 )
 
@@ -246,11 +248,12 @@ func TestEnterChargesTheGuardWideLimitsOnce(t *testing.T) {
 	})
 	req := from(alice)
 	req.Keep = true
-	ticket, d := r.start(req).Enter("login")
-	want(t, "decision", d, Decision{})
-	want(t, "needs", ticket.Needs(), Needs{Verdict: true})
+	ticket, d := request.Ticket(r.start(req)).Enter("login")
+	want(t, "decision", d, engine.Decision{})
+	want(t, "needs a verdict", ticket.Needs(engine.NeedVerdict), true)
+	want(t, "needs more", ticket.Needs(^engine.NeedVerdict), false)
 	_, d = ticket.Enter("ops")
-	want(t, "a closed route", d.Reason, Denied)
+	want(t, "a closed route", d.Reason, engine.Denied)
 	ticket.Done()
 	want(t, "guard-wide charges", r.limit("address").Charged, 1)
 	want(t, "the route's charges", r.limit("guesses").Charged, 1)
@@ -264,9 +267,10 @@ func TestEnterKeepsTheIdentityLimitsOfTheRouteLeft(t *testing.T) {
 		{Name: "api", Limits: []Limit{{Name: "key", By: ByIdentity("key"), Rate: budget.PerHour(1)}}}, {Name: "upload"},
 	}})
 	for _, refuser := range []string{"", "key"} {
-		ticket, _ := r.start(on("api", alice)).Enter("upload")
-		want(t, "needs", ticket.Needs(), Needs{Identity: true})
-		want(t, "refuser", ticket.Identify(keying.Secret("key", "k")).Limit, refuser)
+		ticket, _ := request.Ticket(r.start(on("api", alice))).Enter("upload")
+		want(t, "needs an identity", ticket.Needs(engine.NeedIdentity), true)
+		want(t, "needs more", ticket.Needs(^engine.NeedIdentity), false)
+		want(t, "refuser", Ticket(ticket).Identify(keying.Secret("key", "k")).Limit, refuser)
 		ticket.Done()
 	}
 }
@@ -366,7 +370,7 @@ func TestAFinishedTicketAdmitsNoFurtherStage(t *testing.T) {
 	ticket := r.start(on("api", alice))
 	ticket.Done()
 	want(t, "Identify", ticket.Identify(keying.ID("key", "k")).Reason, Unavailable)
-	_, d := ticket.Enter("api")
-	want(t, "Enter", d.Reason, Unavailable)
+	_, d := request.Ticket(ticket).Enter("api")
+	want(t, "Enter", d.Reason, engine.Unavailable)
 	want(t, "with nothing to charge", r.start(from(alice)).Identify(keying.ID("key", "k")), Decision{})
 }

@@ -163,11 +163,6 @@ func (g *Gate) Stats() Stats {
 	return stats
 }
 
-// CountOutcomes makes the gate's guard tell client and server errors from
-// successes from now on, if it can. That costs a little for each request, so it
-// is off until something that shows statistics asks for it.
-func (g *Gate) CountOutcomes() { g.engine.CountOutcomes.Store(g.protocol.Outcomes) }
-
 func routeStats(rt *engine.Route) RouteStats {
 	refusals := func(shadow bool) map[Reason]uint64 {
 		counts := map[Reason]uint64{}

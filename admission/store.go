@@ -27,8 +27,8 @@ const (
 // A Store keeps the budgets of shared limits. Package budget/redisbudget has one.
 type Store interface{ ledger.Source }
 
-// WithStore supplies the store for the policy's shared limits. Admit, Identify
-// and Enter may then wait for it, up to its timeout; a datagram guard's never do.
+// WithStore supplies the store for the policy's shared limits. Admit and Identify
+// may then wait for it, up to its timeout; a datagram guard's never do.
 func WithStore(store Store) Option { return set(func(s *settings) { s.store = ledger.Of(store) }) }
 
 // StoreStats describes a gate's [Store]. Gates with one store show the same.

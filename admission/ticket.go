@@ -19,21 +19,6 @@ import (
 // methods do nothing, and only a Refuse refuses.
 type Ticket request.Ticket
 
-// Needs says which of a ticket's methods can have an effect, so that a guard
-// does only the work that the request's route calls for.
-type Needs struct {
-	Identity bool // Identify
-	Verdict  bool // Fail and Succeed
-	Outcome  bool // Report
-	Context  bool // Context
-}
-
-// Needs returns what the request's route can make use of.
-func (t Ticket) Needs() Needs {
-	needs := request.Ticket(t).Needs
-	return Needs{needs(engine.NeedIdentity), needs(engine.NeedVerdict), needs(engine.NeedOutcome), needs(engine.NeedContext)}
-}
-
 // Identify runs the identity stage: it charges the limits of the identities
 // given, all or none. Calls add up, and charge each limit once, for the first
 // value given under its name. Giving that value again with a plan or a cost
@@ -41,21 +26,6 @@ func (t Ticket) Needs() Needs {
 // still due.
 func (t Ticket) Identify(ids ...keying.Identity) Decision {
 	return decision(request.Ticket(t).Identify(ids))
-}
-
-// Enter moves the request to another route, or with "" out of any, for routers
-// that learn the route after the policy's Limits were charged. It screens the
-// request and charges the route's source limits, except those charged already,
-// which keep the cost that they were charged.
-// The limits by identity of the routes left behind still apply, and the new
-// route's are charged with the identities given so far.
-//
-// The ticket must come from a request with Keep; the one returned is the same
-// ticket, with the new route's Needs. After a refusal the work must stop, and
-// Done is still due.
-func (t Ticket) Enter(route string) (Ticket, Decision) {
-	entered, d := request.Ticket(t).Enter(route)
-	return Ticket(entered), decision(d)
 }
 
 // Sniff shows a peer's first bytes to the gate's sniffer, and identifies the
@@ -72,14 +42,7 @@ func (t Ticket) Sniff(first []byte, more bool) (Hint, Decision) {
 // Refuse counts, logs and reports to observers a refusal that a guard has made
 // itself after Admit. Done is still due, and will not count it as a failure.
 func (t Ticket) Refuse(reason Reason) Decision {
-	return decision(request.Ticket(t).Refuse(engine.Reason(reason), false))
-}
-
-// RefuseSoftly is Refuse for a rule that shadow mode relaxes. If the policy's
-// mode or the kill switch says so, the refusal is only counted and the decision
-// admits.
-func (t Ticket) RefuseSoftly(reason Reason) Decision {
-	return decision(request.Ticket(t).Refuse(engine.Reason(reason), true))
+	return decision(request.Ticket(t).Refuse(engine.Reason(reason)))
 }
 
 // Succeed gives the verdict that the request did not fail. Its failure budgets

@@ -132,7 +132,7 @@ func Watch(c Watched) (*Watcher, error) {
 	if c.Overrides.Shadow {
 		for _, gate := range c.gates() {
 			// Not SetShadow, which a state file would keep after the override has gone.
-			e := (*engine.Snapshot)(gate.Snapshot()).Engine()
+			e := engine.Of(gate)
 			e.ShadowAll.Store(true)
 			e.Changed.Send()
 		}

@@ -162,7 +162,7 @@ func (c *call) receiveInTime(receive func(any) error, m any) error {
 		return receive(m)
 	}
 	timer := time.AfterFunc(c.rules.ReceiveTimeout, func() {
-		c.Ticket.Refuse(engine.TimedOut, false)
+		c.Ticket.Refuse(engine.TimedOut)
 		c.Ticket.Done()
 	})
 	err := receive(m)

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
-	"github.com/weir/weir/admission"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/guard"
 )
@@ -52,12 +51,12 @@ func readClaim(src *Source, values []string) (claim guard.Claim) {
 	return claim
 }
 
-func (r *rules) install(s *admission.Snapshot) {
+func (r *rules) install(s *engine.Snapshot) {
 	var all []guard.Reading[Source]
 	for _, id := range r.Identities {
 		all = append(all, guard.Reading[Source]{Name: id.Name, Source: id.Source, Optional: id.Optional})
 	}
-	r.snapshot, r.readings = (*engine.Snapshot)(s), map[string][]guard.Reading[Source]{}
+	r.snapshot, r.readings = s, map[string][]guard.Reading[Source]{}
 	for _, rt := range r.snapshot.Routes() {
 		r.readings[rt.Name] = guard.ReadingsFor(rt, all)
 	}

@@ -70,7 +70,7 @@ func (c *call) identifyAsTold() engine.Decision {
 		if early, ok := earlyIdentities.Load(own.Done()); ok {
 			ids = append(ids, early.(*guard.Early).Identities()...)
 		} else if own.Err() != nil { // they may have been dropped with the call
-			return c.Ticket.Refuse(engine.Unavailable, false)
+			return c.Ticket.Refuse(engine.Unavailable)
 		}
 	}
 	if len(ids) == 0 {

@@ -189,7 +189,7 @@ func (b *body) Read(p []byte) (int, error) {
 	}
 	n, err := b.source.Read(p)
 	if b.afterRead(n, err) {
-		b.ticket.Refuse(engine.TooLarge, false)
+		b.ticket.Refuse(engine.TooLarge)
 		return int(room), b.cut()
 	}
 	return n, err
@@ -200,7 +200,7 @@ func (b *body) beforeRead() (room int64, err error) {
 	switch {
 	case b.err != nil:
 	case max(b.length, b.read) > b.max:
-		defer b.ticket.Refuse(engine.TooLarge, false) // once unlocked
+		defer b.ticket.Refuse(engine.TooLarge) // once unlocked
 		b.err = &http.MaxBytesError{Limit: b.max}
 	case !b.finished && !b.deadline.IsZero() && time.Now().After(b.deadline):
 		b.err = os.ErrDeadlineExceeded

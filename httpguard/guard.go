@@ -70,8 +70,8 @@ func (g *Guard) compile(c Config, faults *fault.List) (*rules, admission.Policy)
 	return s, c.policy()
 }
 
-func (g *Guard) install(s *rules, snapshot *admission.Snapshot) {
-	s.guard, s.snapshot = g, (*engine.Snapshot)(snapshot)
+func (g *Guard) install(s *rules, snapshot *engine.Snapshot) {
+	s.guard, s.snapshot = g, snapshot
 	s.planMetering()
 }
 

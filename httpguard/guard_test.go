@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/keying"
 )
 
@@ -54,7 +55,7 @@ func TestARequestCostsOneAllocationAndItsHeadersTwo(t *testing.T) {
 			}
 			g, w := newRig(t, c.config, opts...), httptest.NewRecorder()
 			if c.metrics {
-				g.Gate().CountOutcomes()
+				engine.Of(g.Gate()).CountOutcomes()
 			}
 			h := g.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 			equal(t, name, leastAllocs(func() { clear(w.Header()); h.ServeHTTP(w, r) }), c.want)
@@ -219,7 +220,7 @@ func TestShadowModeRelaxesNeitherBodyCapsNorAllowLists(t *testing.T) {
 
 func TestOutcomesAreCountedOnceAskedFor(t *testing.T) {
 	g := newRig(t, httpguard.Config{})
-	g.Gate().CountOutcomes()
+	engine.Of(g.Gate()).CountOutcomes()
 	s := inMemory(t, g.Wrap(echoStatus))
 	s.want(200, "GET /")
 	s.want(302, "GET /?status=302")

@@ -102,7 +102,7 @@ func (v *visit) enter(w http.ResponseWriter, r *http.Request, next http.Handler,
 	s := v.rules
 	ticket, d := v.Ticket.Enter(rt.name)
 	if d.Admitted() && r.ContentLength > rt.maxBody {
-		d = ticket.Refuse(engine.TooLarge, false)
+		d = ticket.Refuse(engine.TooLarge)
 	}
 	if !d.Admitted() {
 		s.turnAway(w, r, next, rt, d, ticket.Quota())

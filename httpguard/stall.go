@@ -78,7 +78,7 @@ func (t *writeTimer) fire() {
 	case v.waitsForLimit():
 		t.timer.Reset(v.route.writeTimeout)
 	default:
-		v.Ticket.Refuse(engine.TimedOut, false)
+		v.Ticket.Refuse(engine.TimedOut)
 		if !v.owner.IsHeld() {
 			v.Ticket.FreeSlots()
 		}

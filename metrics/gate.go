@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/gateset"
 )
 
@@ -46,7 +47,7 @@ func Register(provider metric.MeterProvider, gates ...*admission.Gate) (metric.R
 		return nil, err
 	}
 	for _, g := range gates {
-		g.CountOutcomes()
+		engine.Of(g).CountOutcomes()
 	}
 	return registration, nil
 }
@@ -89,7 +90,7 @@ func gateObserver(set *instrumentSet) func(s series, g *admission.Gate) {
 		if brake := g.Brake(); brake != nil {
 			observeBrake(s, brake)
 		}
-		if g.Sniffs() {
+		if engine.Of(g).Sniffer != nil {
 			s.with("result", "recognised").observe(sniffs, int64(stats.Sniffs.Recognised))
 			s.with("result", "unrecognised").observe(sniffs, int64(stats.Sniffs.Unrecognised))
 			s.with("result", "rejected").observe(sniffs, int64(stats.Sniffs.Rejected))

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/keying"
 	"github.com/weir/weir/metrics"
 )
@@ -104,7 +105,7 @@ func TestEachRequestIsCountedUnderItsRouteAndOutcome(t *testing.T) {
 	visit(g, api)
 	visit(g, admission.Request{Addr: client(1), Route: "api", Cached: true})
 	visit(g, admission.Request{Addr: client(9)})
-	g.Snapshot().Refuse(api, admission.TooLarge)
+	engine.Of(g).Current().Refuse(&engine.Input{Addr: api.Addr, Route: api.Route}, engine.TooLarge)
 	for _, n := range []int{1, 1, 2, 3} {
 		ticket, _ := g.Admit(admission.Request{Addr: client(n), Route: "slow"})
 		defer ticket.Done()

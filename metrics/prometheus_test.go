@@ -18,6 +18,7 @@ import (
 
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/metrics"
 )
 
@@ -65,7 +66,7 @@ func exposeEverything(t *testing.T) exposition {
 	}
 	scrape := export(t, g)
 	for reason := admission.Reason(1); reason.String() != "unknown"; reason++ {
-		g.Snapshot().Refuse(admission.Request{}, reason)
+		engine.Of(g).Current().Refuse(new(engine.Input), engine.Reason(reason))
 	}
 	for _, shadow := range []bool{false, true} {
 		if err := g.SetShadow("", shadow); err != nil {

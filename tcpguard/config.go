@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/internal/addrlist"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/internal/guard"
 )
@@ -112,7 +113,7 @@ func (c Config) Resolve() (Config, error) {
 type rules struct {
 	Config
 	proxies *addrlist.Set
-	gate    *admission.Snapshot
+	gate    *engine.Snapshot
 	guard   *Guard
 
 	meterPiece int  // 0 if no limit counts bytes

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/guard"
+	"github.com/weir/weir/internal/request"
 )
 
 // A conn is a connection from the moment that it has to be remembered. One
@@ -54,7 +56,7 @@ func newConn(socket net.Conn, r *rules) *conn {
 }
 
 func (r *rules) admit(client net.Addr) (admission.Ticket, admission.Decision) {
-	return r.gate.Admit(&admission.Request{Addr: ipOf(client), Keep: true})
+	return r.guard.Gate().Admit(admission.Request{Addr: ipOf(client), Keep: true})
 }
 
 // ipOf returns the zero Addr for a peer that has none, such as a Unix socket's.
@@ -81,7 +83,7 @@ func (c *conn) hold(ticket admission.Ticket) bool {
 	}
 	c.ticket = ticket
 	c.rules.guard.add(c)
-	if ticket.Needs().Context {
+	if request.Ticket(ticket).Needs(engine.NeedContext) {
 		stopped := ticket.Context(context.Background())
 		c.unbrake = context.AfterFunc(stopped, func() { _ = c.end(braked, context.Cause(stopped)) })
 	}
@@ -138,7 +140,7 @@ func (c *conn) release(why cause, err error) {
 	switch reason := why.reason; {
 	case reason == 0:
 	case c.ticket == admission.Ticket{}: // a proxy that has not yet named the client
-		c.rules.gate.Refuse(admission.Request{Addr: ipOf(c.Conn.RemoteAddr())}, reason)
+		c.rules.gate.Refuse(&engine.Input{Addr: ipOf(c.Conn.RemoteAddr())}, engine.Reason(reason))
 	default:
 		c.ticket.Refuse(reason)
 	}

@@ -31,11 +31,11 @@ func New(c Config, opts ...admission.Option) (*Guard, error) {
 	g := &Guard{live: map[*conn]struct{}{}}
 	g.patrol.Round = g.endUnwelcome
 	g.core.Compile = func(c Config, faults *fault.List) (*rules, admission.Policy) {
-		r := c.compile(g.Gate().Sniffs(), faults)
+		r := c.compile(g.core.Sniffs(), faults)
 		return r, r.Policy
 	}
-	g.core.Install = func(r *rules, s *admission.Snapshot) {
-		r.gate, r.guard, r.meterPiece = s, g, meterPiece((*engine.Snapshot)(s).Limits())
+	g.core.Install = func(r *rules, s *engine.Snapshot) {
+		r.gate, r.guard, r.meterPiece = s, g, meterPiece(s.Limits())
 		g.pace.setRate(r.AcceptRate, r.AcceptBurst)
 		g.mu.Lock()
 		defer g.mu.Unlock()

@@ -119,7 +119,7 @@ func (l *listener) take() accepted {
 // screen decides all that it can without reading, before anything is allocated
 // for the connection. It returns the connection if nothing is left to wait for.
 func (l *listener) screen(socket net.Conn) (_ *conn, refused bool) {
-	r, sniff := l.guard.core.Rules.Load(), l.guard.Gate().Sniffs()
+	r, sniff := l.guard.core.Rules.Load(), l.guard.core.Sniffs()
 	peer := socket.RemoteAddr()
 	if r.trusts(peer) {
 		c := newConn(socket, r)

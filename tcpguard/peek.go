@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/request"
 )
 
 // A peer that dribbles its bytes could have the sniffer run for each of them.
@@ -43,7 +45,7 @@ func (c *conn) allow(d time.Duration) (lift func()) {
 
 // refuseSoftly refuses a connection, unless shadow mode relaxes that.
 func (c *conn) refuseSoftly(why cause) admission.Decision {
-	decision := c.ticket.RefuseSoftly(why.reason)
+	decision := admission.Decision{Reason: why.reason, Shadow: request.Ticket(c.ticket).RefuseSoftly(engine.Reason(why.reason)).Shadow}
 	if !decision.Admitted() && c.ctx.Err() == nil { // or it has been counted already
 		c.rules.guard.drops.Count(why.name)
 	}

@@ -85,7 +85,7 @@ func (g *Guard) compile(c Config, faults *fault.List) (*rules, admission.Policy)
 	r, policy := compile(c, faults)
 	*faults = append(*faults, g.optionFaults(r)...)
 	if g.wrapping() {
-		*faults = append(*faults, c.wrapFaults(g.Gate().Sniffs())...)
+		*faults = append(*faults, c.wrapFaults(g.core.Sniffs())...)
 	}
 	return r, policy
 }
@@ -107,18 +107,18 @@ func (g *Guard) optionFaults(r *rules) (faults fault.List) {
 	if r.config.Sessions == nil && g.tag != nil {
 		faults.Addf("sessions", "missing, but WithTag recognises sessions; turn them on, or remove the option")
 	}
-	if r.config.Sessions == nil && g.Gate().Sniffs() {
+	if r.config.Sessions == nil && g.core.Sniffs() {
 		faults.Addf("sessions", "missing, but the sniffer reads the first datagram of a session; turn them on, or remove the option")
 	}
 	return faults
 }
 
-func (g *Guard) install(r *rules, s *admission.Snapshot) {
-	if faults := r.config.wrapFaults(g.Gate().Sniffs()); len(faults) > 0 && g.wrapping() {
+func (g *Guard) install(r *rules, s *engine.Snapshot) {
+	if faults := r.config.wrapFaults(g.core.Sniffs()); len(faults) > 0 && g.wrapping() {
 		g.Gate().Logger().Error("weir: a socket was wrapped during an update, and cannot enforce all of it", "error", faults.Err())
 	}
-	r.snapshot = (*engine.Snapshot)(s)
-	r.sniffingWaits = g.Gate().Sniffs() && waitsForHint(r.snapshot)
+	r.snapshot = s
+	r.sniffingWaits = g.core.Sniffs() && waitsForHint(r.snapshot)
 	g.sessions.configure(r.config.Sessions, r.expectsProofs(), g.Gate().Now)
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -182,7 +182,7 @@ func (g *Guard) attach(c *Conn) error {
 	g.core.Updating.Lock()
 	defer g.core.Updating.Unlock()
 	r := g.core.Rules.Load()
-	if faults := r.config.wrapFaults(g.Gate().Sniffs()); len(faults) > 0 && c.workers == nil {
+	if faults := r.config.wrapFaults(g.core.Sniffs()); len(faults) > 0 && c.workers == nil {
 		return faults.Err()
 	}
 	g.mu.Lock()

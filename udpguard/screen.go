@@ -205,7 +205,7 @@ func (g *Guard) enter(r *rules, v *visit, ticket admission.Ticket) bool {
 		g.sessions.touch(v)
 		return true
 	}
-	if v.needsSniffing() && g.Gate().Sniffs() {
+	if v.needsSniffing() && g.core.Sniffs() {
 		var decision admission.Decision
 		v.hint, decision = ticket.Sniff(v.data, false)
 		g.sessions.chargeSniffer(r.snapshot.SniffTime(), g.Gate().Now())

@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/budget/redisbudget"
+	"github.com/weir/weir/internal/request"
 	"github.com/weir/weir/internal/testkit/testredis"
 	"github.com/weir/weir/keying"
 )
@@ -120,8 +121,7 @@ func TestLaterStagesChargeEachSharedLimitOnce(t *testing.T) {
 	ticket, _ := a.Admit(admission.Request{Addr: alice, Keep: true})
 	defer ticket.Done()
 	for range 2 {
-		var d admission.Decision
-		if ticket, d = ticket.Enter("api"); !d.Admitted() {
+		if _, d := request.Ticket(ticket).Enter("api"); !d.Admitted() {
 			t.Fatalf("%+v", d)
 		}
 	}

@@ -56,13 +56,32 @@ type Engine struct {
 	// Datagrams says that a source can be forged, and that refusals are silent.
 	Datagrams bool
 
-	Added         atomic.Pointer[screen.Lists] // by an operator; nil if there are none
-	ShadowAll     atomic.Bool                  // the kill switch
-	CountOutcomes atomic.Bool
-	Changed       overload.Signal // is sent when any of the above, or the plan, may free or refuse a waiter
+	KnowsOutcomes bool // its guard can report how a request has ended
+
+	Added          atomic.Pointer[screen.Lists] // by an operator; nil if there are none
+	ShadowAll      atomic.Bool                  // the kill switch
+	CountsOutcomes atomic.Bool
+	Changed        overload.Signal // is sent when any of the above, or the plan, may free or refuse a waiter
 
 	current atomic.Pointer[Snapshot]
 }
+
+// A Handle is embedded in a gate, so that weir's own packages can reach its engine and
+// the gate need export nothing for them.
+type Handle struct{ engine *Engine }
+
+func (h Handle) held() *Engine { return h.engine }
+
+// Handle returns e's handle.
+func (e *Engine) Handle() Handle { return Handle{e} }
+
+// Of returns a gate's engine.
+func Of(gate interface{ held() *Engine }) *Engine { return gate.held() }
+
+// CountOutcomes makes the guard tell client and server errors from successes from now on,
+// if it can. That costs a little for each request, so it is off until something that shows
+// statistics asks for it.
+func (e *Engine) CountOutcomes() { e.CountsOutcomes.Store(e.KnowsOutcomes) }
 
 // A Snapshot is a plan, bound to an engine's budgets.
 type Snapshot struct {

@@ -121,7 +121,7 @@ func ReadIdentities[S any](s *engine.Snapshot, t request.Ticket, readings []Read
 		mayEscapeBrake := r.Name == "tenant" && s.Engine().Brake.IsEngaged() && t.Needs(engine.NeedContext)
 		switch c := read(&r.Source); {
 		case c.malformed && (mayEscapeBrake || slices.ContainsFunc(r.limits, s.Enforces)):
-			return nil, t.Refuse(engine.Malformed, false)
+			return nil, t.Refuse(engine.Malformed)
 		case c.malformed: // a shadowed limit must not refuse anybody
 		case c.value == "" && r.Optional:
 			t.NoteOptional(r.Name)

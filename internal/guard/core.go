@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/admission"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/fault"
 	"github.com/weir/weir/internal/option"
 	"github.com/weir/weir/internal/plan"
@@ -21,7 +22,7 @@ type Core[C, R any] struct {
 	Compile func(C, *fault.List) (*R, admission.Policy)
 
 	// Install readies new rules, just before requests can see them.
-	Install func(*R, *admission.Snapshot)
+	Install func(*R, *engine.Snapshot)
 
 	Gate  *admission.Gate
 	Rules atomic.Pointer[R]
@@ -78,10 +79,13 @@ func (g *Core[C, R]) prepare(c C) (commit func(), err error) {
 	}
 	return func() {
 		commitGate()
-		g.Install(rules, g.Gate.Snapshot())
+		g.Install(rules, engine.Of(g.Gate).Current())
 		g.Rules.Store(rules)
 	}, nil
 }
+
+// Sniffs reports whether the gate has a sniffer.
+func (g *Core[C, R]) Sniffs() bool { return engine.Of(g.Gate).Sniffer != nil }
 
 // A Checker gathers the faults in a guard's own settings.
 type Checker struct {

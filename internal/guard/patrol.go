@@ -32,7 +32,7 @@ func (p *Patrol) Set(on bool, gate *admission.Gate) {
 }
 
 func (p *Patrol) run(stop <-chan struct{}, gate *admission.Gate) {
-	current := func() *engine.Snapshot { return (*engine.Snapshot)(gate.Snapshot()) }
+	current := engine.Of(gate).Current
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for {

@@ -89,7 +89,7 @@ func (rec *record) admit(st *engine.Stage) Ticket {
 	st.End()
 	var t Ticket
 	rt, addr, needs := rec.Route, rec.Addr, rec.Route.Needs
-	if rt.Engine().CountOutcomes.Load() {
+	if rt.Engine().CountsOutcomes.Load() {
 		needs |= engine.NeedOutcome
 	}
 	if wanted := st.Holds() || needs != 0 || rec.kept; wanted && st.Admitted() {

@@ -41,7 +41,7 @@ func (t Ticket) Enter(route string) (Ticket, engine.Decision) {
 	to := rec.Route.Snapshot().Route(route)
 	if to == nil {
 		rec.mu.Unlock()
-		return t, t.Refuse(engine.UnknownRoute, false)
+		return t, t.Refuse(engine.UnknownRoute)
 	}
 	defer to.LogOverloads() // once the record is unlocked
 	rec.Move(to)
@@ -234,11 +234,11 @@ func (t Ticket) Sniff(first []byte, more bool) (sniff.Hint, engine.Decision) {
 	}
 	switch hint := e.Sniffer.Judge(first, more, onError, e.Log, e.Clock.Now); {
 	case hint.Verdict == sniff.Rejected:
-		return hint, t.Refuse(engine.Sniffed, true)
+		return hint, t.RefuseSoftly(engine.Sniffed)
 	case hint.Verdict == sniff.Unrecognised && more:
 		return hint, engine.Decision{}
 	case hint.Verdict == sniff.Unrecognised && rules.DenyUnrecognised:
-		return hint, t.Refuse(engine.Sniffed, true)
+		return hint, t.RefuseSoftly(engine.Sniffed)
 	default:
 		return hint, t.identify([]keying.Identity{keying.ID("host", hint.Host), keying.ID("key", hint.Key)}, engine.Sniffing, nil)
 	}

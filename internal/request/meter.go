@@ -75,13 +75,13 @@ func (t Ticket) Spend(unit string, n int) engine.Decision {
 	}
 	if !rt.Snapshot().HasUnit(unit) && rt.ExpectsSpending() {
 		rt.WarnOfUnit(unit)
-		return t.Refuse(engine.Uncharged, false)
+		return t.Refuse(engine.Uncharged)
 	}
 	var lacking string
 	t.with(func(rec *record) { lacking = rec.Route.Lacks(unit, rec.meter.ids, rec.names.optional) })
 	if lacking != "" {
 		rt.WarnOfIdentity(unit, lacking)
-		return t.Refuse(engine.Uncharged, false)
+		return t.Refuse(engine.Uncharged)
 	}
 	d := t.spend(nil, unit, n, engine.Estimating, true) //nolint:staticcheck // the request's own
 	if d.Admitted() {

@@ -159,15 +159,23 @@ func (t Ticket) Context(parent context.Context) context.Context {
 	return ctx
 }
 
-// Refuse notes a refusal that a guard has made itself. If it is soft, shadow
-// mode relaxes it.
-func (t Ticket) Refuse(reason engine.Reason, soft bool) engine.Decision {
+// Refuse notes a refusal that a guard has made itself.
+func (t Ticket) Refuse(reason engine.Reason) engine.Decision {
+	return t.refuse(engine.Decision{Reason: reason.Known()})
+}
+
+// RefuseSoftly is Refuse for a rule that shadow mode relaxes.
+func (t Ticket) RefuseSoftly(reason engine.Reason) engine.Decision {
 	d := engine.Decision{Reason: reason.Known()}
+	t.with(func(rec *record) { d.Shadow = rec.Route.Snapshot().Shadowed() })
+	return t.refuse(d)
+}
+
+func (t Ticket) refuse(d engine.Decision) engine.Decision {
 	rec := t.lock()
 	if rec == nil {
 		return d
 	}
-	d.Shadow = soft && rec.Route.Snapshot().Shadowed()
 	st := engine.Stage{Decision: d}
 	rec.later(&st, engine.Admitting)
 	return rec.conclude(&st)

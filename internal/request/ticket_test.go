@@ -81,7 +81,7 @@ func TestAGuardMayRefuseForAnyReasonOfItsOwn(t *testing.T) {
 	s := kit.New(t, kit.AtOnce("slot", kit.ByAddress, 1))
 	for reason := engine.Reason(1); reason < engine.Reasons; reason++ {
 		ticket, ok := admit(t, s)
-		if d := ticket.Refuse(reason, false); !ok || d.Reason != reason {
+		if d := ticket.Refuse(reason); !ok || d.Reason != reason {
 			t.Errorf("%v: %+v, admitted: %v", reason, d, ok)
 		}
 		ticket.Done()

@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/admission"
 	"github.com/weir/weir/budget"
 	"github.com/weir/weir/httpguard"
+	"github.com/weir/weir/internal/engine"
 )
 
 func TestWebSocketsOutliveTheBodyTimeoutAndAreCappedByTheirRoute(t *testing.T) {
@@ -70,7 +71,7 @@ func TestConnectCallsStreamAndAreRefusedInTheirOwnProtocol(t *testing.T) {
 			}}}, silent, httpguard.OnRefuse(func(w http.ResponseWriter, r *http.Request, refusal httpguard.Refusal) {
 				_ = errorWriter.Write(w, r, connect.NewError(connect.CodeResourceExhausted, errors.New(refusal.Reason.String())))
 			})))
-			g.Gate().CountOutcomes() // so that the writer is wrapped
+			engine.Of(g.Gate()).CountOutcomes() // so that the writer is wrapped
 			server := httptest.NewUnstartedServer(g.Wrap(connect.NewBidiStreamHandler(procedure,
 				func(_ context.Context, stream *connect.BidiStream[text, text]) error {
 					for message, err := stream.Receive(); err == nil; message, err = stream.Receive() {

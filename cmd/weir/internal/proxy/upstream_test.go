@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/testkit/testprog"
 )
 
@@ -214,7 +215,7 @@ func TestAnUploadMustKeepPace(t *testing.T) {
 
 func TestADeadUpstreamGives502AndCountsAsAFailure(t *testing.T) {
 	p := start(t, Settings{To: must(ParseUpstream(testprog.FreeAddr(t)))})
-	p.guard.Gate().CountOutcomes()
+	engine.Of(p.guard.Gate()).CountOutcomes()
 	first := p.limit("server").Cap
 	for range 200 {
 		p.expect(t, "GET /", 502)
