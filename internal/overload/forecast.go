@@ -61,15 +61,16 @@ func (p *Pool) Use(c *Caller) (busy, slots int) {
 func (p *Pool) Forecast(c *Caller, most, now int64) Forecast {
 	c.Class = p.classOf(c, p.endpointOf(c))
 	e, rank, s := p.endpointOf(c), p.usage.peek(c, 1), &p.shortage
-	isNew := now >= s.until || !s.refusing && p.waiting == 0
+	isNew := p.beginsShortage(now)
 	isBurst := p.terms.AutoWait && (isNew || !s.refusing) && p.waiting < p.terms.MaxWaiting
-	patience := float64(min(p.patience(e, rank), most))
+	wait := p.patience(e, rank)
 	if isBurst {
-		patience = float64(min(30*p.grace(e), most))
+		wait = p.longestBurst(e)
 	}
+	patience := float64(min(wait, most))
 	f := Forecast{Patience: time.Duration(patience)}
 	better, rivals := e.line.before(rank), e.line.rivals(c, rank)
-	if p.timeToServe(e, better) >= patience || p.waiting >= p.terms.MaxWaiting && p.loserTo(e, rank) == nil {
+	if !p.hasPlace(e, rank, min(wait, most)) {
 		f.Shed = 1
 		return f
 	}
@@ -132,15 +133,5 @@ func (t *Turns) Peek(key keying.Key, c *Caller, cost int) (_ Rank, ahead int64) 
 func (t *Turns) HasPlace(key keying.Key, rank Rank, most int) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.Waiting() < most {
-		return true
-	}
-	own, ownLen := t.queues[key], -1
-	if own != nil {
-		ownLen = own.len
-	}
-	if q := t.longest; q != nil && q.len > ownLen+1 && q.last().rank.class() >= rank.class() {
-		return true
-	}
-	return ownLen > 0 && own.last().rank > rank
+	return t.Waiting() < most || t.loserTo(t.queues[key], rank) != nil
 }

@@ -74,8 +74,12 @@ func (t *Turns) Join(key keying.Key, c *Caller, rank Rank, cost, most int, now i
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	q := t.queues[key]
-	if t.Waiting() >= most && !t.dismissFor(q, rank) {
-		return nil
+	if t.Waiting() >= most {
+		from := t.loserTo(q, rank)
+		if from == nil {
+			return nil
+		}
+		t.dismissLast(from)
 	}
 	w := newWaiter(rank, int64(max(cost, 1)), now)
 	t.waiting.Add(1)
@@ -112,9 +116,9 @@ func (q *queue) giveTurn(w *Waiter) {
 	w.set(Called)
 }
 
-// dismissFor makes room for a newcomer to own, which may be nil: in a line that
-// is much longer, or else in its own.
-func (t *Turns) dismissFor(own *queue, rank Rank) bool {
+// loserTo returns the line whose last waiter is to make room for a newcomer to own, which
+// may be nil: one that is much longer, or else its own. It returns nil if there is none.
+func (t *Turns) loserTo(own *queue, rank Rank) *queue {
 	from, ownLen := t.longest, -1
 	if own != nil {
 		ownLen = own.len
@@ -129,17 +133,20 @@ func (t *Turns) dismissFor(own *queue, rank Rank) bool {
 			break
 		}
 	}
-	if from == nil || from.len <= ownLen+1 || from.last().rank.class() < rank.class() {
-		from = own
-		if ownLen < 1 || own.last().rank <= rank {
-			return false
-		}
+	switch {
+	case from != nil && from.len > ownLen+1 && from.last().rank.class() >= rank.class():
+		return from
+	case ownLen > 0 && own.last().rank > rank:
+		return own
 	}
-	loser := from.last().newest
-	from.remove(loser)
-	t.forget(from, loser)
+	return nil
+}
+
+func (t *Turns) dismissLast(q *queue) {
+	loser := q.last().newest
+	q.remove(loser)
+	t.forget(q, loser)
 	loser.set(Dismissed)
-	return true
 }
 
 func (t *Turns) forget(q *queue, w *Waiter) {

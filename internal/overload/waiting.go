@@ -169,6 +169,20 @@ func (p *Pool) usualWait(e *Endpoint) int64 {
 // that the server can work off in that time is refused nothing.
 func (p *Pool) grace(e *Endpoint) int64 { return max(int64(time.Second), 4*p.usualWait(e)) }
 
+// longestBurst is how long a line that does not grow may take to be worked off.
+func (p *Pool) longestBurst(e *Endpoint) int64 { return 30 * p.grace(e) }
+
+// beginsShortage reports whether a request that finds no slot now is the first.
+func (p *Pool) beginsShortage(now int64) bool {
+	return now >= p.shortage.until || !p.shortage.refusing && p.waiting == 0
+}
+
+// hasPlace reports whether a newcomer can get into the line, and to its head in time.
+func (p *Pool) hasPlace(e *Endpoint, rank Rank, patience int64) bool {
+	isInTime := p.timeToServe(e, e.line.before(rank)) < float64(patience)
+	return isInTime && (p.waiting < p.terms.MaxWaiting || p.loserTo(e, rank) != nil)
+}
+
 // Join puts a request that found no room in the line, unless it cannot be served
 // within the pool's wait or its own, most. It returns how long the request is to
 // wait, or a nil Waiter.
@@ -179,8 +193,8 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 	e.asked++
 	c.Class = p.classOf(c, e)
 	p.now = max(p.now, now)
-	if s := &p.shortage; p.now >= s.until || !s.refusing && p.waiting == 0 {
-		*s = shortage{from: p.now}
+	if p.beginsShortage(p.now) {
+		p.shortage = shortage{from: p.now}
 	}
 	p.shortage.until = max(p.shortage.until, p.now+p.grace(e))
 	rank := c.Rank()
@@ -192,10 +206,13 @@ func (p *Pool) Join(c *Caller, most, now int64) (_ *Waiter, patience int64) {
 	patience = min(p.patience(e, rank), most)
 	due := p.now + patience
 	if p.isBurst(e) {
-		patience = min(30*p.grace(e), most)
+		patience = min(p.longestBurst(e), most)
 	}
-	if p.timeToServe(e, e.line.before(rank)) >= float64(patience) || p.waiting >= p.terms.MaxWaiting && !p.dismissFor(e, rank) {
+	if !p.hasPlace(e, rank, patience) {
 		return nil, 0
+	}
+	if p.waiting >= p.terms.MaxWaiting {
+		p.dismiss(p.loserTo(e, rank))
 	}
 	w := newWaiter(rank, 1, p.now)
 	w.holder, w.endpoint, w.due = c.Holder(), e, due
@@ -237,14 +254,14 @@ func (p *Pool) patience(e *Endpoint, r Rank) int64 {
 
 // isBurst brings the shortage up to date, and reports whether all may still wait.
 func (p *Pool) isBurst(e *Endpoint) bool {
-	s, grace := &p.shortage, p.grace(e)
+	s := &p.shortage
 	if s.refusing || !p.terms.AutoWait {
 		return false
 	}
 	if float64(p.now-s.from) < max(float64(time.Second), 3*p.serviceTime(e)) {
 		s.burst = max(s.burst, p.waiting)
 	}
-	s.lasting = s.lasting || p.waiting > s.burst+s.burst/8+4 || p.now-s.from > 30*grace
+	s.lasting = s.lasting || p.waiting > s.burst+s.burst/8+4 || p.now-s.from > p.longestBurst(e)
 	s.refusing = s.lasting && (p.control.confirmed || !e.strained) || s.quitters > 4+s.burst/50 || p.waiting >= p.terms.MaxWaiting
 	if s.refusing {
 		s.lasting = true
@@ -276,15 +293,6 @@ func (p *Pool) dismiss(w *Waiter) {
 	if p.onCall != nil {
 		p.onCall(w)
 	}
-}
-
-// dismissFor makes room in a full line for a newcomer, and reports whether it could.
-func (p *Pool) dismissFor(own *Endpoint, rank Rank) bool {
-	loser := p.loserTo(own, rank)
-	if loser != nil {
-		p.dismiss(loser)
-	}
-	return loser != nil
 }
 
 // loserTo returns a waiter that is less deserving than a newcomer, or nil. It is of an
