@@ -168,6 +168,9 @@ func (p *pacer) join(c *call, now int64) (*waiter, error) {
 	}
 	w := &waiter{c, make(chan error, 1)}
 	p.line, p.soonest = slices.Insert(p.line, place, w), min(p.soonest, c.deadline)
+	if place < len(p.line)-1 { // a retry has put others back
+		p.failLate(now)
+	}
 	p.advance(now)
 	return w, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -71,6 +72,34 @@ func TestAWaiterThatIsWindowsBackFailsAtOnce(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestARetryThatGoesAheadFailsThoseItMakesLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var n atomic.Int64
+		began := time.Now()
+		c, _ := clientOf(func(*http.Request) (*http.Response, error) {
+			if time.Since(began) > time.Second {
+				return answer(200, nil)
+			}
+			time.Sleep(time.Duration(100-n.Add(1)) * time.Millisecond) // the last is refused first
+			return answer(429, http.Header{"Ratelimit": {"api;r=0;t=10"}, "Ratelimit-Policy": {"api;q=5;w=10"}, "Retry-After": {"10"}})
+		}, Settings{})
+		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+		defer cancel()
+		var all sync.WaitGroup
+		for i := range 20 {
+			all.Go(func() {
+				status, err := get(ctx, c, api, nil)
+				failedAtOnce := status == 429 && time.Since(began) < time.Second
+				if fits := i < 5; fits != (status == 200) || fits == failedAtOnce {
+					t.Errorf("call %d: %d, %v, after %v", i, status, err, time.Since(began))
+				}
+			})
+			synctest.Wait()
+		}
+		all.Wait()
+	})
 }
 
 func TestWindowsAreCountedFromTheReset(t *testing.T) {
