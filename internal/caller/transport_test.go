@@ -205,3 +205,20 @@ func TestAHostThatIsOnlySlowIsNotDelayed(t *testing.T) {
 		}
 	}
 }
+
+func TestHostsCredentialsAndWaitersAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, transport := clientOf(func(*http.Request) (*http.Response, error) { return answer(200, nil) }, Settings{Gap: time.Millisecond})
+		for i := range mostPacers + 100 {
+			_, _ = get(t.Context(), c, fmt.Sprintf("http://%d.example/", i%300), as("Bearer ", i))
+		}
+		var all sync.WaitGroup
+		for range 1 + mostWaiting + 7 {
+			all.Go(func() { _, _ = get(t.Context(), c, api, nil) })
+		}
+		all.Wait()
+		if s := transport.Stats(); transport.hosts.Len() != mostHosts || transport.pacers.Len() != mostPacers || s.NotSent != 7 {
+			t.Errorf("%d hosts, %d credentials, %+v", transport.hosts.Len(), transport.pacers.Len(), s)
+		}
+	})
+}
