@@ -80,19 +80,18 @@ func compileQuotaHeaders(names []QuotaHeaders, faults *fault.List) (styles quota
 // By then the request has met all its limits, and a reverse proxy has copied its
 // upstream's headers.
 type quotaHeader struct {
-	measured engine.Measured // at admission; a ticket knows better
-	values   [6]string       // to save their allocations
-	isOver   atomic.Bool     // sent, or dropped for a refusal, which may be on another goroutine
-	styles   quotaStyles
+	measured  engine.Measured // at admission; a ticket knows better
+	values    [6]string       // to save their allocations
+	isDropped atomic.Bool     // for a refusal, which may be on another goroutine
+	styles    quotaStyles
 }
 
 // sendQuota runs before the final header is sent.
 func (w *writer) sendQuota(status int) {
 	q := w.quota
-	if q == nil || q.isOver.Load() {
+	if q == nil || q.isDropped.Load() {
 		return
 	}
-	q.isOver.Store(true)
 	if v := w.visit; v != nil && v.Ticket != (request.Ticket{}) {
 		q.measured = v.Ticket.Quota()
 	}
@@ -102,6 +101,13 @@ func (w *writer) sendQuota(status int) {
 		q.styles &^= ietfStyles
 	}
 	q.write(h, 0)
+}
+
+// sendQuotaIfSilent runs when the handler has returned, and the server may send a 200 itself.
+func (w *writer) sendQuotaIfSilent() {
+	if w.finalStatus() == 0 {
+		w.sendQuota(http.StatusOK)
+	}
 }
 
 // describeRefusal replaces the quota headers of all guards with those of a limit that
@@ -123,7 +129,7 @@ func (s *rules) describeRefusal(w http.ResponseWriter, r *http.Request, d engine
 
 func (w *writer) dropQuota() {
 	if w.quota != nil {
-		w.quota.isOver.Store(true)
+		w.quota.isDropped.Store(true)
 	}
 }
 

@@ -85,7 +85,7 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		})
 		both.header.measured, both.header.styles = quota, s.headers
 		both.ResponseWriter, both.quota = w, &both.header
-		defer both.sendQuota(http.StatusOK) // if the handler writes nothing
+		defer both.sendQuotaIfSilent()
 		next.ServeHTTP(both.exposed(), r)
 	default:
 		next.ServeHTTP(w, r) // it holds nothing and needs nothing, so there is nothing to follow

@@ -157,7 +157,7 @@ func (v *visit) returned(panicked bool) {
 		f.free.Store(true) // a router's late error page comes after the ticket has ended
 	}
 	status := v.writer.finalStatus()
-	v.writer.sendQuota(http.StatusOK) // if the handler has written nothing
+	v.writer.sendQuotaIfSilent()
 	if v.Context.Err() != nil {
 		v.Ticket.Abandon()
 	}
@@ -263,7 +263,9 @@ func (v *visit) finish(status int) {
 	case 3:
 		// It counts as OK, but a redirect to a login page owes no identity.
 	default:
-		v.Ticket.Report(engine.OK)
+		if v.Ticket.Needs(engine.NeedIdentity) { // OK is what it counts as anyway
+			v.Ticket.Report(engine.OK)
+		}
 	}
 	if v.route.cacheable(&v.request) && v.Context.Err() == nil {
 		v.route.health.record(v.rules.guard, *v.health, status)

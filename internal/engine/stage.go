@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"slices"
 
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/overload"
@@ -191,7 +190,10 @@ func (st *Stage) list() {
 	a := st.account
 	cost := cmp.Or(a.cost, a.Route.Cost)
 	limits, exempt := *st.limits.covering(a.host.Is6(), a.Verified), a.Route.snapshot.rules.Exempt.Contains(a.Addr)
-	charges := slices.Grow(st.charges[:0], len(limits))[:len(limits)]
+	if cap(st.charges) < len(limits) {
+		st.charges = make([]charge, len(limits))
+	}
+	charges := st.charges[:len(limits)]
 	n := 0
 	for _, l := range limits {
 		shadow := st.engine.Shadows(l)
@@ -211,7 +213,7 @@ func (st *Stage) list() {
 		}
 		n++
 	}
-	st.charges = charges[:n]
+	st.charges = st.charges[:n]
 }
 
 // fit fits a charge to its limit's identity, session, unit and store. It reports false

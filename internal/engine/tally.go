@@ -22,11 +22,9 @@ type Fate uint8
 
 const (
 	// The outcomes come first, under their own values.
-	opened      = Fate(Cached) + 1 + iota // tickets issued
-	closed                                // tickets done
-	refused                               // plus the reason
+	refused     = Fate(Cached) + 1        // plus the reason
 	wouldRefuse = refused + Fate(Reasons) // plus the reason
-	counters    = wouldRefuse + Fate(Reasons)
+	fates       = wouldRefuse + Fate(Reasons)
 )
 
 // Fate returns how a request is counted whose last decision is d.
@@ -47,33 +45,35 @@ func (f Fate) IsOutcome() bool { return f < refused }
 func (f Fate) IsRefusal() bool { return refused <= f && f < wouldRefuse }
 
 // Count counts a request that got no ticket.
-func (rt *Route) Count(f Fate) { rt.tally.add(f) }
+func (rt *Route) Count(f Fate) { rt.tally.stripe().atOnce[f].Add(1) }
 
 // Enter counts a request as in flight.
-func (rt *Route) Enter() { rt.tally.add(opened) }
+func (rt *Route) Enter() { rt.tally.stripe().entered.Add(1) }
 
 // Leave undoes Enter, for a request that goes on under another route.
-func (rt *Route) Leave() { rt.tally.add(closed) }
+func (rt *Route) Leave() { rt.tally.stripe().left.Add(1) }
 
 // Close undoes Enter, and counts the request.
-func (rt *Route) Close(f Fate) {
-	s := rt.tally.stripe()
-	s[f].Add(1)
-	s[closed].Add(1)
-}
+func (rt *Route) Close(f Fate) { rt.tally.stripe().closed[f].Add(1) }
 
 // InFlight returns the number of the route's requests that have a live ticket.
 func (rt *Route) InFlight() int64 {
-	done := rt.tally.sum(closed) // before opened, so that the difference is never negative
-	return int64(rt.tally.sum(opened) - done)
+	done := rt.tally.sum(func(s *stripe) uint64 { // before entered, so that the difference is never negative
+		n := s.left.Load()
+		for f := range s.closed {
+			n += s.closed[f].Load()
+		}
+		return n
+	})
+	return int64(rt.tally.sum(func(s *stripe) uint64 { return s.entered.Load() }) - done)
 }
 
 // Outcomes returns how many of the route's requests have ended with o.
-func (rt *Route) Outcomes(o Outcome) uint64 { return rt.tally.sum(Fate(o)) }
+func (rt *Route) Outcomes(o Outcome) uint64 { return rt.tally.count(Fate(o)) }
 
 // Refusals returns how many were refused for a reason, or with shadow would have been.
 func (rt *Route) Refusals(r Reason, shadow bool) uint64 {
-	return rt.tally.sum((&Decision{Reason: r, Shadow: shadow}).Fate())
+	return rt.tally.count((&Decision{Reason: r, Shadow: shadow}).Fate())
 }
 
 // A tally is a route's counters. They are always on, so they are striped: two
@@ -82,7 +82,12 @@ type tally [1 << stripeBits]atomic.Pointer[stripe]
 
 const stripeBits = 5
 
-type stripe [(counters + 7) &^ 7]atomic.Uint64
+// A stripe counts the requests that had a ticket apart, so that one addition both counts
+// such a request and takes it out of flight.
+type stripe struct {
+	entered, left  atomic.Uint64
+	closed, atOnce [fates]atomic.Uint64
+}
 
 // stripe picks by the address of the goroutine's stack, which is cheap, and
 // steady enough to keep a stripe in one core's cache.
@@ -96,12 +101,14 @@ func (t *tally) stripe() *stripe {
 	return slot.Load()
 }
 
-func (t *tally) add(c Fate) { t.stripe()[c].Add(1) }
+func (t *tally) count(f Fate) uint64 {
+	return t.sum(func(s *stripe) uint64 { return s.closed[f].Load() + s.atOnce[f].Load() })
+}
 
-func (t *tally) sum(c Fate) (n uint64) {
+func (t *tally) sum(read func(*stripe) uint64) (n uint64) {
 	for i := range t {
 		if s := t[i].Load(); s != nil {
-			n += s[c].Load()
+			n += read(s)
 		}
 	}
 	return n
