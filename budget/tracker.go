@@ -144,8 +144,9 @@ const (
 // take judges r behind the key's waiters, unless it has the turn among them.
 func (t *Tracker) take(r Request, as asker) (hold tracker.Hold, verdict tracker.Verdict, wait int64) {
 	var c tracker.Claim
-	t.state.Lock(&c, &t.spec, r.Key, r.Critical, t.clock.Now())
+	t.state.Lock(&c, r.Key, t.clock.Now())
 	defer c.Unlock()
+	t.state.Find(&c, &t.spec, r.Key, r.Critical)
 	cost, caller := cmp.Or(r.Cost, 1), &ordinary
 	if r.Critical {
 		caller = &critical

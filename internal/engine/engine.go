@@ -13,8 +13,9 @@
 // # Lock order
 //
 // The lock of an account's [Keeper] comes first. A stage then locks one shard of each of
-// its limits' trackers, oldest tracker first and global ones last, each followed by its
-// limit's pool. Observers, loggers and the store are called with no lock held.
+// its keyed trackers, oldest first, and then their overflow rows; for datagrams, each row
+// follows its shard. The global trackers come last, each followed by its limit's pool.
+// Observers, loggers and the store are called with no lock held.
 package engine
 
 import (

@@ -18,7 +18,8 @@ func (c *Claim) Receipt() Receipt {
 // finds neither room nor a row goes free.
 func (t *Tracker) Owe(s *Spec, key keying.Key, n, now int64) {
 	var c Claim
-	t.Lock(&c, s, key, false, now)
+	t.Lock(&c, key, now)
+	t.Find(&c, s, key, false)
 	if c.cell != nil && s.kind != NoTokens {
 		c.spend(s, n)
 		c.keep()

@@ -44,29 +44,24 @@ type Claim struct {
 
 	newcomer bool // the slot is not occupied yet
 	critical bool
-	isCopy   bool // see [Tracker.LockCopy]
+	isCopy   bool // see [Tracker.FindCopy]
 }
 
-// Lock finds where key is judged under s, and locks that until c.Unlock. It
-// adds no key.
-func (t *Tracker) Lock(c *Claim, s *Spec, key keying.Key, critical bool, now int64) {
-	c.critical, c.newcomer, c.isCopy = critical, false, false
-	if c.row != nil { // a test is cheaper than a write while the collector runs
-		c.row = nil
-	}
+// Lock locks key's shard until c.Unlock. [Tracker.Find] or [Tracker.FindCopy] comes next.
+func (t *Tracker) Lock(c *Claim, key keying.Key, now int64) {
+	c.hash = t.hash(key)
+	c.shard, c.now = t.lock(c.hash, now)
+}
+
+// Find finds where a locked claim's key is judged under s. It adds no key.
+func (t *Tracker) Find(c *Claim, s *Spec, key keying.Key, critical bool) {
+	c.critical, c.newcomer, c.isCopy, c.row = critical, false, false, nil
 	if t.only != nil {
-		c.shard, c.now = t.lock(0, now)
-		c.table, c.cell, c.hash = nil, t.only, 0
-		if c.history != t.onlyHistory {
-			c.history = t.onlyHistory
-		}
+		c.table, c.cell, c.history = nil, t.only, t.onlyHistory
 		c.cell.adopt(&s.pace, c.now, c.history)
 		return
 	}
-	c.hash = t.hash(key)
-	sh, now := t.lock(c.hash, now)
-	c.shard, c.now = sh, now
-
+	sh := c.shard
 	tab, i := &sh.main, sh.main.find(c.hash)
 	if i < 0 {
 		tab, i = sh.findSpare(c.hash)

@@ -11,12 +11,11 @@ type Standing struct {
 	Overflowed bool // the key is judged on a row that it shares
 }
 
-// LockCopy is [Tracker.Lock] for a request that is not made. To judge the claim starts
+// FindCopy is [Tracker.Find] for a request that is not made. To judge the claim starts
 // and ends no ban, and the key's debt stays at its own pace, which may not be that of s.
 // The claim must not be committed.
-func (t *Tracker) LockCopy(c *Claim, s *Spec, key keying.Key, critical bool, now int64) {
-	*c = Claim{Shadow: c.Shadow, critical: critical, hash: t.hash(key), isCopy: true}
-	c.shard, c.now = t.lock(c.hash, now)
+func (t *Tracker) FindCopy(c *Claim, s *Spec, key keying.Key, critical bool) {
+	*c = Claim{Shadow: c.Shadow, shard: c.shard, hash: c.hash, now: c.now, critical: critical, isCopy: true}
 	state, h := t.only, t.onlyHistory
 	if state == nil {
 		c.table, c.index = c.shard.find(c.hash)

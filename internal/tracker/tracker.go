@@ -8,8 +8,8 @@
 //
 // # Locking
 //
-// [Tracker.Lock] takes the key's shard and then, perhaps, one row, and keeps
-// both until [Claim.Unlock]. A caller that charges several trackers together
+// [Tracker.Lock] takes the key's shard, and [Tracker.Find] perhaps one row. Both are
+// kept until [Claim.Unlock]. A caller that charges several trackers together
 // locks them in the order of [Compare], judges all, and commits all or none.
 package tracker
 

@@ -25,7 +25,8 @@ func compile(t *testing.T, terms Terms) *Spec {
 // take is the general path.
 func take(tr *Tracker, s *Spec, key keying.Key, now int64) (Hold, Verdict) {
 	var c Claim
-	tr.Lock(&c, s, key, false, now)
+	tr.Lock(&c, key, now)
+	tr.Find(&c, s, key, false)
 	defer c.Unlock()
 	verdict, _ := c.Judge(s, 1, true)
 	if verdict == Admit {
