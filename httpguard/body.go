@@ -56,11 +56,13 @@ func probe(r *http.Request) (unread, known bool) {
 	return err == nil, true
 }
 
+func (rt *route) boundsBody() bool { return rt.maxBody != unlimited || rt.bodyTimeout != unlimited }
+
 // needsWatching reports whether the bounds on r's body take more than its
 // declared length and a standing deadline.
 func needsWatching(w http.ResponseWriter, r *http.Request, rt *route, movable bool) bool {
 	switch {
-	case r.Body == nil || rt.maxBody == unlimited && rt.bodyTimeout == unlimited:
+	case r.Body == nil || !rt.boundsBody():
 		return false
 	case movable || r.ContentLength < 0:
 		return true

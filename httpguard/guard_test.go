@@ -219,18 +219,44 @@ func TestShadowModeRelaxesNeitherBodyCapsNorAllowLists(t *testing.T) {
 }
 
 func TestOutcomesAreCountedOnceAskedFor(t *testing.T) {
-	g := newRig(t, httpguard.Config{})
+	holdsNothing := shared(window("address", admission.ByAddress, 100))
+	holdsNothing.WriteTimeout = budget.None
+	for name, c := range map[string]httpguard.Config{"with a ticket": {}, "with none": holdsNothing} {
+		t.Run(name, func(t *testing.T) {
+			g := newRig(t, c)
+			engine.Of(g.Gate()).CountOutcomes()
+			s := inMemory(t, g.Wrap(echoStatus))
+			s.want(200, "GET /")
+			s.want(302, "GET /?status=302")
+			s.want(404, "GET /?status=404")
+			s.want(502, "POST /?status=502", sized(10))
+			panicking := inMemory(t, g.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+				equal(t, "in flight in the handler", g.route("").InFlight, 1)
+				panic("boom")
+			})))
+			equal(t, "the panic", panicOf(func() { panicking.want(0, "GET /") }), "boom")
+			got := g.route("")
+			equal(t, "OK, client errors, server errors", [3]uint64{got.OK, got.ClientError, got.ServerError}, [3]uint64{2, 1, 2})
+			equal(t, "in flight", got.InFlight, 0)
+		})
+	}
+}
+
+func TestARequestWithNoTicketIsCountedOnce(t *testing.T) {
+	c := shared(window("address", admission.ByAddress, 1))
+	c.WriteTimeout = budget.None
+	g := newRig(t, c)
 	engine.Of(g.Gate()).CountOutcomes()
 	s := inMemory(t, g.Wrap(echoStatus))
-	s.want(200, "GET /")
-	s.want(302, "GET /?status=302")
 	s.want(404, "GET /?status=404")
+	s.want(429, "GET /")
+	if err := g.Gate().SetShadow("address", true); err != nil {
+		t.Fatal(err)
+	}
 	s.want(502, "GET /?status=502")
-	panicking := inMemory(t, g.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("boom") })))
-	equal(t, "the panic", panicOf(func() { panicking.want(0, "GET /") }), "boom")
 	got := g.route("")
-	equal(t, "OK, client errors, server errors", [3]uint64{got.OK, got.ClientError, got.ServerError}, [3]uint64{2, 1, 2})
-	equal(t, "in flight", got.InFlight, 0)
+	equal(t, "OK, client errors, server errors", [3]uint64{got.OK, got.ClientError, got.ServerError}, [3]uint64{0, 1, 0})
+	equal(t, "refused, and would be", [2]uint64{got.Refused[admission.RateLimited], got.WouldRefuse[admission.RateLimited]}, [2]uint64{1, 1})
 }
 
 func setBrake(t *testing.T, b *admission.Brake, mode admission.BrakeMode, tenant string) {

@@ -42,6 +42,11 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	passesPriority := rt.hasPriority || in.Priority != "" // to the calls that its handler makes
 	in.Keep = movable || watchBody || passesPriority || rt.via != nil || m != nil || s.snapshot.Shadowed()
 	in.Class = s.guard.classOf(r, rt)
+	needsVisit := rt.health != nil || rt.writeTimeout != unlimited
+	if s.snapshot.Engine().CountsOutcomes.Load() && !needsVisit {
+		mayWatchLater := r.ContentLength != 0 && rt.boundsBody()
+		in.GuardCounts = !mayWatchLater && !answersLater(w)
+	}
 
 	if rt.via != nil && rt.cost > 1 {
 		in.Cost = rt.cost
@@ -72,24 +77,57 @@ func (s *rules) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		setBodyDeadline(w, r, rt.bodyTimeout)
 	}
 	switch {
-	case ticket != (request.Ticket{}) || watchBody || rt.health != nil || rt.writeTimeout != unlimited:
+	case ticket != (request.Ticket{}) || watchBody || needsVisit:
 		v := s.newVisit(w, r, rt, ticket)
 		if s.headers != 0 {
 			v.writer.quota = &quotaHeader{measured: quota, styles: s.headers}
 		}
 		v.serve(r, next, m, watchBody)
+	case in.GuardCounts:
+		serveCounted(s.newWriter(w, &quota), r, next, s.snapshot.Route(rt.name), d.Fate())
 	case s.headers != 0:
-		both := new(struct { // one allocation
-			writer
-			header quotaHeader
-		})
-		both.header.measured, both.header.styles = quota, s.headers
-		both.ResponseWriter, both.quota = w, &both.header
-		defer both.sendQuotaIfSilent()
-		next.ServeHTTP(both.exposed(), r)
+		noted := s.newWriter(w, &quota)
+		defer noted.sendQuotaIfSilent()
+		next.ServeHTTP(noted.exposed(), r)
 	default:
 		next.ServeHTTP(w, r) // it holds nothing and needs nothing, so there is nothing to follow
 	}
+}
+
+// newWriter returns the writer of a request that has no visit.
+func (s *rules) newWriter(w http.ResponseWriter, quota *engine.Measured) *writer {
+	if s.headers == 0 {
+		return &writer{ResponseWriter: w}
+	}
+	both := new(struct { // one allocation
+		writer
+		header quotaHeader
+	})
+	both.header.measured, both.header.styles = *quota, s.headers
+	both.ResponseWriter, both.quota = w, &both.header
+	return &both.writer
+}
+
+// serveCounted serves a request that has no ticket, and counts it as a ticket would.
+func serveCounted(w *writer, r *http.Request, next http.Handler, rt *engine.Route, fate engine.Fate) {
+	status := http.StatusInternalServerError // stands if the handler panics
+	rt.Enter()
+	defer func() {
+		rt.Close(fate.With(outcomeOf(status)))
+		w.sendQuotaIfSilent()
+	}()
+	next.ServeHTTP(w.exposed(), r)
+	status = w.finalStatus()
+}
+
+func outcomeOf(status int) engine.Outcome {
+	switch status / 100 {
+	case 5:
+		return engine.ServerError
+	case 4:
+		return engine.ClientError
+	}
+	return engine.OK
 }
 
 // enter serves a request that v's guard has admitted under a further route.

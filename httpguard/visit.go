@@ -255,17 +255,10 @@ func (v *visit) clientGone() bool {
 // finish reports the request, and leaves its ticket.
 func (v *visit) finish(status int) {
 	defer v.owner.Leave()
-	switch status / 100 {
-	case 5:
-		v.Ticket.Report(engine.ServerError)
-	case 4:
-		v.Ticket.Report(engine.ClientError)
-	case 3:
-		// It counts as OK, but a redirect to a login page owes no identity.
-	default:
-		if v.Ticket.Needs(engine.NeedIdentity) { // OK is what it counts as anyway
-			v.Ticket.Report(engine.OK)
-		}
+	// It counts as OK anyway, but a success may owe an identity. A redirect to a login page owes none.
+	mayOweIdentity := status/100 != 3 && v.Ticket.Needs(engine.NeedIdentity)
+	if o := outcomeOf(status); o != engine.OK || mayOweIdentity {
+		v.Ticket.Report(o)
 	}
 	if v.route.cacheable(&v.request) && v.Context.Err() == nil {
 		v.route.health.record(v.rules.guard, *v.health, status)

@@ -27,6 +27,10 @@ type Input struct {
 	Quota   *Quota
 	Measure bool
 
+	// GuardCounts says that the guard itself counts a request that is admitted with no
+	// ticket, by [Route.Enter] and [Route.Close]. Its outcome then needs none.
+	GuardCounts bool
+
 	Priority               keying.Priority // its caller's, and later an identity's; it overrides the route's
 	Class                  Class
 	Verified, Keep, Cached bool

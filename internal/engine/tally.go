@@ -38,8 +38,14 @@ func (d *Decision) Fate() Fate {
 	return refused + Fate(d.Reason)
 }
 
-// IsOutcome reports whether nothing has refused the request, even in shadow mode.
-func (f Fate) IsOutcome() bool { return f < refused }
+// With returns the fate of a request that has ended with o. A refusal stands, even one of
+// shadow mode.
+func (f Fate) With(o Outcome) Fate {
+	if f >= refused {
+		return f
+	}
+	return Fate(min(o, ServerError))
+}
 
 // IsRefusal reports whether the request has really been refused.
 func (f Fate) IsRefusal() bool { return refused <= f && f < wouldRefuse }

@@ -77,7 +77,7 @@ func begin(ctx context.Context, s *engine.Snapshot, in *engine.Input, st *engine
 	rt.LogOverloads() // now, while a logger that panics could leak no slot
 	rec := records.Get().(*record)
 	rec.Open(rt, in)
-	rec.began, rec.kept = s.Engine().Instant(in.At), in.Keep
+	rec.began, rec.kept, rec.guardCounts = s.Engine().Instant(in.At), in.Keep, in.GuardCounts
 	st.Ctx = ctx
 	st.First(&rec.Account, rec.began)
 	st.Attempt(rt.BySource, nil)
@@ -92,9 +92,12 @@ func (rec *record) admit(st *engine.Stage) Ticket {
 	if rt.Engine().CountsOutcomes.Load() {
 		needs |= engine.NeedOutcome
 	}
-	if wanted := st.Holds() || needs != 0 || rec.kept; wanted && st.Admitted() {
+	switch isWanted := st.Holds() || rt.Needs != 0 || rec.kept; {
+	case st.Admitted() && !isWanted && rec.guardCounts:
+		records.Put(rec)
+	case st.Admitted() && (isWanted || needs != 0):
 		t = rec.open(st.Ctx, needs)
-	} else {
+	default:
 		rt.Count(rec.Fate)
 		records.Put(rec)
 	}

@@ -29,12 +29,13 @@ type record struct {
 	generation uint64
 	engine.Account
 
-	ctx       context.Context // or nil
-	began     int64
-	kept      bool // it gets a ticket even if it holds and needs nothing
-	abandoned bool // its client has given up
-	streaming bool // its answer has begun to stream
-	checked   bool // for an omission
+	ctx         context.Context // or nil
+	began       int64
+	kept        bool // it gets a ticket even if it holds and needs nothing
+	guardCounts bool // as in its Input
+	abandoned   bool // its client has given up
+	streaming   bool // its answer has begun to stream
+	checked     bool // for an omission
 
 	ids, claimed []keying.Identity // from the application, and from the sniffer
 	names        names
@@ -218,9 +219,7 @@ func (t Ticket) Report(o engine.Outcome) {
 	if rec == nil {
 		return
 	}
-	if rec.Fate.IsOutcome() {
-		rec.Fate = engine.Fate(min(o, engine.ServerError))
-	}
+	rec.Fate = rec.Fate.With(o)
 	rt := rec.Route
 	var omission string
 	if o == engine.OK && !rec.checked && !rec.Fate.IsRefusal() && t.Needs(engine.NeedIdentity) {

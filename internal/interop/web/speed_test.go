@@ -81,8 +81,22 @@ func measure(b *testing.B, name string, guard func() middleware) {
 func guardOf(c httpguard.Config, opts ...admission.Option) func() middleware {
 	return func() middleware {
 		g := must(httpguard.New(c, append(opts, silent)...))
-		must(metrics.Register(sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader())), g.Gate()))
+		observe(g.Gate())
 		return g.Wrap
+	}
+}
+
+func observe(gate *admission.Gate) {
+	must(metrics.Register(sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader())), gate))
+}
+
+// observed returns Limit or Adaptive with its metrics on.
+func observed(build func(...admission.Option) middleware) func() middleware {
+	return func() middleware {
+		var gate *admission.Gate
+		m := build(silent, httpguard.ExposeGate(&gate))
+		observe(gate)
+		return m
 	}
 }
 
@@ -122,7 +136,7 @@ func BenchmarkMiddlewareOneLimit(b *testing.B) {
 }
 
 func BenchmarkMiddlewareWithHeaders(b *testing.B) {
-	measure(b, "weir", func() middleware { return httpguard.Limit(quota, time.Hour, silent) })
+	measure(b, "weir", observed(func(opts ...admission.Option) middleware { return httpguard.Limit(quota, time.Hour, opts...) }))
 	measure(b, "httprate", byAddress())
 	measure(b, "go-limiter", func() middleware {
 		store := must(memorystore.New(&memorystore.Config{Tokens: quota, Interval: time.Hour}))
@@ -155,6 +169,6 @@ func BenchmarkMiddlewareDefaultPolicy(b *testing.B) {
 }
 
 func BenchmarkMiddlewareIdleAdaptive(b *testing.B) {
-	measure(b, "weir", func() middleware { return httpguard.Adaptive(silent) })
+	measure(b, "weir", observed(httpguard.Adaptive))
 	measure(b, "httprate", byAddress())
 }
