@@ -42,7 +42,7 @@ type Claim struct {
 	hash  uint64
 	now   int64
 
-	newcomer bool // the slot is not occupied yet
+	newcomer bool // the slot is not occupied yet, and cell is the shard's draft
 	critical bool
 	isCopy   bool // see [Tracker.FindCopy]
 }
@@ -127,23 +127,23 @@ func (t *Tracker) place(c *Claim, s *Spec, key keying.Key) {
 		}
 		return
 	}
-	sl := &tab.slots[i]
-	sl.hash, sl.cell = c.hash, newCell(&s.pace)
+	state := &c.shard.draft
+	*state = newCell(&s.pace)
 	if s.kind == Sliding {
 		c.history = c.shard.blankHistory(s.period)
 	}
 	if c.row != nil && c.row.mayOwe(c.hash, c.now) {
 		// The row's debt may be this key's, and a slot must not forgive it.
 		if s.period != 0 {
-			sl.cell = c.row.seenAt(&s.pace)
+			*state = c.row.seenAt(&s.pace)
 		}
-		if s.kind == Sliding && sl.until > c.now {
+		if s.kind == Sliding && state.until > c.now {
 			c.history.entries, c.history.total = slices.Clone(c.row.history.entries), c.row.history.total
-			sl.until = c.history.end()
+			state.until = c.history.end()
 		}
-		sl.marks, sl.inherited = fromRow, uint16(min(c.row.busy, math.MaxUint16))
+		state.marks, state.inherited = fromRow, uint16(min(c.row.busy, math.MaxUint16))
 	}
-	c.table, c.index, c.cell, c.newcomer = tab, i, &sl.cell, true
+	c.table, c.index, c.cell, c.newcomer = tab, i, state, true
 }
 
 // Overflowed reports whether the key found no room in the table.
@@ -283,8 +283,7 @@ func (c *Claim) keep() {
 			c.table.setHistory(c.hash, c.history)
 			c.shard.blank = nil
 		}
-		c.table.occupy(c.index)
-		c.table.touch(c.index)
+		c.table.put(c.index, &slot{c.hash, *c.cell})
 	}
 }
 

@@ -72,11 +72,12 @@ type shard struct {
 	counts Counts
 	main   table
 	spare  *table   // the key reserve; nil if there has never been one
+	draft  cell     // a newcomer's, so that one who is refused touches no slot
 	blank  *history // for the next newcomer to a sliding window
 	swept  int      // where Stats goes on sweeping
 	moved  bool     // its keys are in other shards now
 
-	_ [23]byte // to whole cache lines on 64-bit systems
+	_ [55]byte // to whole cache lines on 64-bit systems
 }
 
 var ranks atomic.Uint64
