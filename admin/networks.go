@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/admission"
-	"github.com/weir/weir/keying"
+	"github.com/weir/weir/internal/engine"
 )
 
 const (
@@ -74,7 +74,7 @@ func (n *Networks) Observe(e admission.Event) {
 	if t == nil || !e.Network.IsValid() || e.Reason == admission.Braked {
 		return
 	}
-	id, period := networkOf(e.Network.Addr()), t.period()
+	id, period := engine.NetworkOf(e.Network.Addr()), t.period()
 	g := &t.groups[maphash.Comparable(t.seed, id)%networkGroups]
 	g.mu.Lock()
 	g.age(period)
@@ -145,18 +145,10 @@ func (n *Networks) top(count int) []noisyNetwork {
 	return all[:min(len(all), count)]
 }
 
-// networkOf returns the /24 or the /48 of addr.
-func networkOf(addr netip.Addr) netip.Prefix {
-	if v4 := addr.Unmap(); v4.Is4() {
-		return netip.PrefixFrom(v4, 24).Masked()
-	}
-	return netip.PrefixFrom(addr, 48).Masked()
-}
-
 // blur widens p to a /24 or a /48 if it is finer, so that it can be logged.
 func blur(p netip.Prefix) netip.Prefix {
 	// A 6to4 /48 would spell out a whole IPv4 address.
-	if wide := networkOf(keying.Origin(p.Addr())); p.Bits() > wide.Bits() {
+	if wide := engine.NetworkOf(p.Addr()); p.Bits() > wide.Bits() {
 		return wide
 	}
 	return p

@@ -46,12 +46,12 @@ func (rt *Route) announce(d *Decision, l *Limit, addr netip.Addr, now int64) {
 		e.logRefusals(d, "route", rt.Name, max(log.Since(rt.Refusals(d.Reason, false)+rt.Refusals(d.Reason, true)), 1))
 	}
 	if e.Observe != nil {
-		e.Observe(rt.Name, *d, networkOf(addr))
+		e.Observe(rt.Name, *d, NetworkOf(addr))
 	}
 }
 
-// networkOf returns as much of an address as may be shown.
-func networkOf(addr netip.Addr) netip.Prefix {
+// NetworkOf returns as much of an address as may be shown: the /24 or the /48 of its origin.
+func NetworkOf(addr netip.Addr) netip.Prefix {
 	origin, bits := keying.Origin(addr), 48
 	if origin.Is4() {
 		bits = 24

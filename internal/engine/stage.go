@@ -164,7 +164,7 @@ func (st *Stage) End() {
 	}
 	a := st.account
 	if isShed && a != nil {
-		st.refuser.Pool.CountShed(st.class, networkOf(a.Addr), st.now)
+		st.refuser.Pool.CountShed(st.class, NetworkOf(a.Addr), st.now)
 	}
 	switch {
 	case a == nil:
