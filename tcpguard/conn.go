@@ -55,8 +55,10 @@ func newConn(socket net.Conn, r *rules) *conn {
 	return c
 }
 
-func (r *rules) admit(client net.Addr) (admission.Ticket, admission.Decision) {
-	return r.guard.Gate().Admit(admission.Request{Addr: ipOf(client), Keep: true})
+// admit judges by the policy that came with r, so that a connection sees all of an update or none.
+func (r *rules) admit(client net.Addr) (admission.Ticket, engine.Decision) {
+	t, d := request.Admit(nil, r.gate, &engine.Input{Addr: ipOf(client), Keep: true}, nil) //nolint:staticcheck // nil is how a request says that it cannot wait
+	return admission.Ticket(t), d
 }
 
 // ipOf returns the zero Addr for a peer that has none, such as a Unix socket's.

@@ -15,8 +15,7 @@ func ofFailures(l *engine.Limit) bool { return l.Terms.Failures }
 
 // enforces reports whether there is a limit of some kind that is not shadowed.
 func (r *rules) enforces(kind func(*engine.Limit) bool) bool {
-	policy := r.gate
-	return slices.ContainsFunc(policy.Limits(), func(l *engine.Limit) bool { return kind(l) && policy.Enforces(l) })
+	return slices.ContainsFunc(r.gate.Limits(), func(l *engine.Limit) bool { return kind(l) && r.gate.Enforces(l) })
 }
 
 // Identify charges the limits of the identities given, all or none. Calls add
